@@ -1,0 +1,53 @@
+# Every target sets up what it needs, in .venv. To use an environment of your
+# own, which has requirements-dev.txt installed, pass PYTHON=/path/to/python.
+
+BASE_PYTHON ?= python3
+VENV_PYTHON := .venv/bin/python
+ifeq ($(origin PYTHON),command line)
+ENVIRONMENT :=
+else
+PYTHON := $(VENV_PYTHON)
+ENVIRONMENT := .venv/.complete
+endif
+
+RUN := PYTHONPATH=python TF_CPP_MIN_LOG_LEVEL=2 $(PYTHON)
+
+.PHONY: build demo test bench lint format wheel check-wheel clean
+
+build: $(ENVIRONMENT)
+	$(PYTHON) -m tools.build_library
+
+demo: build
+	$(RUN) examples/masked_attention.py
+
+test: build
+	$(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+bench: build
+	$(RUN) -m benchmarks $(ARGS)
+
+lint: $(ENVIRONMENT)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	$(PYTHON) -m tools.lint_cpp
+
+format: $(ENVIRONMENT)
+	$(PYTHON) -m ruff check --fix-only --quiet
+	$(PYTHON) -m ruff format
+	$(PYTHON) -m tools.lint_cpp --fix
+
+wheel: $(ENVIRONMENT)
+	rm -rf dist build/lib*
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
+check-wheel: wheel
+	$(PYTHON) -m tools.check_wheel dist/*.whl
+
+clean:
+	rm -rf build dist python/*.egg-info python/tf_where/_libtf_where.*
+
+.venv/.complete: requirements-dev.txt
+	$(BASE_PYTHON) -m venv .venv
+	$(VENV_PYTHON) -m pip install --quiet --requirement $<
+	touch $@

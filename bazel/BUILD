@@ -1,0 +1,1 @@
+# Build rules and repository rules. This package has no targets.

@@ -1,0 +1,207 @@
+"""`where_v2`, forward and backward, against its peers and against the memory's limit."""
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import tf_where as tw
+from benchmarks import memory, report, stream
+from benchmarks.peers import jax, torch
+from benchmarks.report import OURS, Times
+from benchmarks.timing import geometric_mean, race
+from benchmarks.workloads import WORKLOADS, Workload
+
+Calls = dict[str, Callable[[], Any]]
+
+_STOCK = "tf.where"
+_STOCK_XLA = "tf.where, XLA"
+_OURS_XLA = "tf_where, XLA"
+_LIMIT = "streaming limit"
+# From this size of the result on, the memory and not the call sets the time.
+_LARGE_BYTES = 4 << 20
+
+
+def _compiled(function: Callable[..., Any], *arguments: tf.Tensor) -> Callable[[], Any]:
+    return functools.partial(tf.function(function, jit_compile=True), *arguments)
+
+
+def _forward_calls(operands: tuple[np.ndarray, ...]) -> Calls:
+    tensors = [tf.constant(each) for each in operands]
+    calls: Calls = {
+        OURS: lambda: tw.where_v2(*tensors),
+        _STOCK: lambda: tf.where(*tensors),
+        _OURS_XLA: _compiled(tw.where_v2, *tensors),
+        _STOCK_XLA: _compiled(tf.where, *tensors),
+        "NumPy": lambda: np.where(operands[0], operands[1], operands[2]),
+    }
+    if torch:
+        calls["PyTorch"] = functools.partial(torch.where, *map(torch.tensor, operands))
+    if jax:
+        arrays, where = jax.device_put(operands), jax.jit(jax.numpy.where)
+        calls["JAX"] = lambda: where(*arrays).block_until_ready()
+    return calls
+
+
+def _limit_calls(work: Workload, operands: tuple[np.ndarray, ...]) -> Calls:
+    condition, *values = operands
+    # A condition for whole rows spares the half of each input that it does not select.
+    spares = condition.shape[-1] == 1 and work.shape[-1] * values[0].itemsize >= 256
+    read = [condition.nbytes, *(each.nbytes // (2 if spares else 1) for each in values)]
+    return {f"{_LIMIT} {nt}": stream.loop(read, work.result_bytes, nt) for nt in (False, True)}
+
+
+def _time_forward(work: Workload) -> dict[str, float]:
+    operands = work.operands()
+    calls = _forward_calls(operands)
+    for name, call in calls.items():
+        np.testing.assert_array_equal(call(), calls["NumPy"](), err_msg=name, strict=True)
+    limits = _limit_calls(work, operands)
+    times = race(calls | limits)
+    times[_LIMIT] = min(times.pop(name) for name in limits)
+    return times
+
+
+def _tape_backward(where: Callable[..., Any], *tensors: tf.Tensor) -> Callable[[], Any]:
+    condition, x, y, grad = tensors
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([x, y])
+        result = where(condition, x, y)
+    return lambda: tape.gradient(result, [x, y], grad)
+
+
+def _backward_calls(work: Workload) -> Calls:
+    arrays = (*work.operands(), work.values(work.shape, 3))
+    tensors = [tf.constant(each) for each in arrays]
+    calls: Calls = {
+        OURS: _tape_backward(tw.where_v2, *tensors),
+        _STOCK: _tape_backward(tf.where, *tensors),
+        # XLA drops the forward pass, whose result is not used.
+        _OURS_XLA: _compiled(lambda *args: _tape_backward(tw.where_v2, *args)(), *tensors),
+        _STOCK_XLA: _compiled(lambda *args: _tape_backward(tf.where, *args)(), *tensors),
+    }
+    if torch:
+        condition, x, y, grad = map(torch.tensor, arrays)
+        result = torch.where(condition, x.requires_grad_(), y.requires_grad_())
+        calls["PyTorch"] = lambda: torch.autograd.grad(result, [x, y], grad, retain_graph=True)
+    if jax:
+        placed = jax.device_put(arrays)
+        pull = jax.jit(lambda c, x, y, g: jax.vjp(lambda x, y: jax.numpy.where(c, x, y), x, y)[1](g))
+        calls["JAX"] = lambda: jax.block_until_ready(pull(*placed))
+    return calls
+
+
+def _time_backward(work: Workload) -> dict[str, float]:
+    calls = _backward_calls(work)
+    condition, grad = work.operands()[0], work.values(work.shape, 3).astype(np.float64)
+    expected = []
+    for terms, shape in (np.where(condition, grad, 0), work.x), (np.where(condition, 0, grad), work.y):
+        padded = (1,) * (terms.ndim - len(shape)) + shape
+        expected.append(terms.sum(tuple(np.flatnonzero(np.equal(padded, 1)))).reshape(shape))
+    for name, call in calls.items():
+        for result, want in zip(call(), expected, strict=True):
+            tolerance = 1e-4 * math.sqrt(grad.size / want.size)
+            np.testing.assert_allclose(result, want, 1e-4, tolerance, err_msg=name)
+    return race(calls)
+
+
+def _gradient_extra_memory(work: Workload, where: Callable[..., Any]) -> float:
+    """The peak beyond the results, as a share of the forward result."""
+    arrays = (*work.operands(), work.values(work.shape, 3))
+    backward = _tape_backward(where, *map(tf.constant, arrays))
+    return memory.extra_bytes(backward) / work.result_bytes
+
+
+def memory_shares() -> dict[str, float]:
+    """The worst extra memory of a gradient. Runs in `memory.in_tracking_process`."""
+    workloads = [work for work in WORKLOADS if work.has_gradient]
+    return {
+        name: max(_gradient_extra_memory(work, where) for work in workloads)
+        for name, where in ((OURS, tw.where_v2), (_STOCK, tf.where))
+    }
+
+
+def _small_call_ratio(y: Any) -> float:
+    condition, x = tf.constant([True, False] * 4), tf.range(8.0)
+    np.testing.assert_array_equal(tw.where_v2(condition, x, y), tf.where(condition, x, y))
+    times = race(
+        {OURS: lambda: tw.where_v2(condition, x, y), _STOCK: lambda: tf.where(condition, x, y)}
+    )
+    return times[OURS] / times[_STOCK]
+
+
+def _gains(times: Times, over: str, ours: str = OURS) -> dict[str, float]:
+    return {name: row[over] / row[ours] for name, row in times.items()}
+
+
+def _targets(forward: Times, backward: Times) -> list[list[str]]:
+    gains = _gains(forward, _STOCK).values()
+    mean, worst = geometric_mean(gains), min(gains)
+    on_best = geometric_mean(
+        min(time for name, time in row.items() if name not in (OURS, _OURS_XLA, _LIMIT)) / row[OURS]
+        for row in forward.values()
+    )
+    large = [forward[work.name] for work in WORKLOADS if work.result_bytes >= _LARGE_BYTES]
+    to_limit = [row[OURS] / row[_LIMIT] for row in large]
+    gradient = geometric_mean(_gains(backward, _STOCK).values())
+    shares = memory.in_tracking_process(memory_shares)
+    small = [_small_call_ratio(y) for y in (tf.zeros(8), 0.0)]
+    xla = [geometric_mean(_gains(t, _STOCK_XLA, _OURS_XLA).values()) for t in (forward, backward)]
+    row = report.target
+    return [
+        row("forward, geometric mean against `tf.where`", "3x or more", f"{mean:.1f}x", mean >= 3),
+        row("forward, worst workload against `tf.where`", "1x or more", f"{worst:.1f}x", worst >= 1),
+        row("forward, geometric mean against the fastest peer", "over 1x", f"{on_best:.1f}x", on_best > 1),
+        row(
+            "time against the streaming limit, worst large workload",
+            "1.3x or less",
+            f"{max(to_limit):.2f}x (geometric mean {geometric_mean(to_limit):.2f}x)",
+            max(to_limit) <= 1.3,
+        ),
+        row("gradient, geometric mean against `tf.where`", "2x or more", f"{gradient:.1f}x", gradient >= 2),
+        row(
+            "extra memory in a gradient, worst workload",
+            "under 5%",
+            f"{shares[OURS]:.1%} (`tf.where`: {shares[_STOCK]:.0%})",
+            shares[OURS] < 0.05,
+        ),
+        row(
+            "time of an eager call on 8 elements against `tf.where`",
+            "1.2x or less",
+            f"{small[0]:.2f}x; {small[1]:.2f}x with a Python scalar",
+            max(small) <= 1.2,
+        ),
+        row(
+            "under XLA, geometric mean against `tf.where`",
+            "0.95x or more",
+            f"{xla[0]:.2f}x; gradient {xla[1]:.2f}x",
+            min(xla) >= 0.95,
+        ),
+    ]
+
+
+def run(folder: Path) -> str:
+    """Draws the chart into `folder`, and returns the tables."""
+    forward, backward = {}, {}
+    for number, work in enumerate(WORKLOADS, 1):
+        print(f"select [{number}/{len(WORKLOADS)}] {work.name}", flush=True)
+        forward[work.name] = _time_forward(work)
+        if work.has_gradient:
+            backward[work.name] = _time_backward(work)
+    panels = {"forward": _gains(forward, _STOCK), "gradient": _gains(backward, _STOCK)}
+    report.chart(panels, folder / "select.png")
+    return "\n\n".join(
+        [
+            "# Select: results",
+            report.machine(),
+            report.targets_table(_targets(forward, backward)),
+            "## Forward, in ms",
+            report.times_table(forward, _STOCK),
+            "## Gradient for x and y, in ms",
+            report.times_table(backward, _STOCK),
+        ]
+    )

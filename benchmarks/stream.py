@@ -1,0 +1,47 @@
+"""Builds and calls the streaming loop of stream.cc."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+_STEP_BYTES = 256
+_LINE = 64
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    source = Path(__file__).with_suffix(".cc")
+    flags = ["-O3", "-march=native", "-fopenmp", "-shared", "-fPIC"]
+    with tempfile.TemporaryDirectory() as folder:
+        built = str(Path(folder) / "stream.so")
+        subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", built], check=True)
+        return ctypes.CDLL(built)
+
+
+def _aligned(size: int) -> np.ndarray:
+    buffer = np.random.default_rng(0).integers(0, 256, size + 2 * _LINE, np.uint8)
+    return buffer[-buffer.ctypes.data % _LINE :]
+
+
+def loop(read_bytes: list[int], written_bytes: int, non_temporal: bool) -> Callable[[], object]:
+    """A call that reads buffers of the given sizes, in step with writing another."""
+    steps = written_bytes // _STEP_BYTES
+    # An input of under a word per step stays in the cache, and costs nothing.
+    sizes = [size for size in read_bytes if size >= 8 * steps]
+    inputs, out = [_aligned(size) for size in sizes], _aligned(written_bytes)
+    pointers = (ctypes.c_void_p * len(sizes))(*(each.ctypes.data for each in inputs))
+    step_bytes = (ctypes.c_int64 * len(sizes))(*(size // steps for size in sizes))
+    arguments = len(sizes), ctypes.c_void_p(out.ctypes.data), ctypes.c_int64(steps), non_temporal
+    function = _library().StreamBytes
+
+    def call() -> object:
+        function(pointers, step_bytes, *arguments)
+        return inputs, out  # Keeps the buffers alive.
+
+    return call

@@ -1,0 +1,35 @@
+"""Times rivals against each other on a machine whose speed drifts."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+_ROUNDS = 7
+_ROUND_S = 0.04
+_MIN_CALLS = 3
+# Thread pools spin for a while after their work, and would slow the next rival.
+_SETTLE_S = 0.02
+
+
+def _median_call(call: Callable[[], object]) -> float:
+    time.sleep(_SETTLE_S)
+    call()
+    times: list[float] = []
+    deadline = time.perf_counter() + _ROUND_S
+    while len(times) < _MIN_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def race(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Milliseconds per call. The rivals take turns, and each gets the median of its rounds."""
+    rounds = [{name: _median_call(call) for name, call in calls.items()} for _ in range(_ROUNDS)]
+    return {name: 1e3 * statistics.median(each[name] for each in rounds) for name in calls}
+
+
+def geometric_mean(ratios: Iterable[float]) -> float:
+    """The mean that treats a doubling and a halving alike."""
+    return math.exp(statistics.fmean(map(math.log, ratios)))

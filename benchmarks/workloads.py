@@ -1,0 +1,64 @@
+"""The select workloads. Needs only NumPy, so that the GPU check can use it too."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A select on random values, with a random condition that is half true."""
+
+    name: str
+    condition: Shape
+    x: Shape
+    y: Shape
+    dtype: str = "float32"
+
+    @property
+    def shape(self) -> Shape:
+        """The result's."""
+        return np.broadcast_shapes(self.condition, self.x, self.y)
+
+    @property
+    def result_bytes(self) -> int:
+        """The result's size."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether the values are floats."""
+        return np.dtype(self.dtype).kind == "f"
+
+    def values(self, shape: Shape, seed: int) -> np.ndarray:
+        """Random values of the workload's dtype."""
+        values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        return np.asarray(values if self.has_gradient else values * 20).astype(self.dtype)
+
+    def operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The condition, x and y."""
+        condition = np.random.default_rng(0).integers(0, 2, self.condition, bool)
+        return condition, self.values(self.x, 1), self.values(self.y, 2)
+
+
+_N = (1 << 22,)
+_MATRIX = (4096, 1024)
+_SCORES = (8, 8, 256, 256)
+
+WORKLOADS = [
+    Workload("same", _N, _N, _N),
+    Workload("same, in cache", (1 << 18,), (1 << 18,), (1 << 18,)),
+    Workload("same, float16", _N, _N, _N, "float16"),
+    Workload("same, int8", _N, _N, _N, "int8"),
+    Workload("scalar else", _N, _N, ()),
+    Workload("attention mask", (8, 1, 256, 256), _SCORES, ()),
+    Workload("key padding", (8, 1, 1, 256), _SCORES, ()),
+    Workload("rows", (4096, 1), _MATRIX, _MATRIX),
+    Workload("columns", (1024,), _MATRIX, _MATRIX),
+    Workload("RGB", (4, 512, 512, 1), (4, 512, 512, 3), (3,)),
+    Workload("outer", (2048, 2048), (2048, 1), (1, 2048)),
+    Workload("mask token", (32, 256, 1), (32, 256, 512), (512,)),
+]

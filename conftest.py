@@ -1,0 +1,35 @@
+"""Set-up for the tests and the doctests."""
+
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import hypothesis
+import pytest
+import tensorflow as tf
+
+import tf_where as tw
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+# Tests start other processes, which need a share of the GPU.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _library_is_loaded():
+    """Without this, a missing library would let every test pass on the stock forms."""
+    info = tw.build_info()
+    assert info["native"], f"{info['reason']}. Run `make build`."
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(tf=tf, tw=tw)

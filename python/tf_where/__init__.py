@@ -1,0 +1,20 @@
+"""Fast, compiled, batched and differentiable selection for TensorFlow."""
+
+try:
+    import tensorflow as _tf  # noqa: F401
+except ModuleNotFoundError as _error:
+    if _error.name != "tensorflow":
+        raise
+    raise ImportError(
+        "tf_where needs TensorFlow, and leaves the choice of package to you. Run "
+        "`pip install 'tensorflow==2.22.*'` or `pip install 'tensorflow-cpu==2.22.*'`."
+    ) from _error
+
+from tf_where import _batching, _gradients  # noqa: F401  (They register rules.)
+from tf_where._backend import portable
+from tf_where._library import build_info
+from tf_where._select import batch_select, where_v2
+
+where = where_v2
+
+__all__ = ["batch_select", "build_info", "portable", "where", "where_v2"]

@@ -1,0 +1,11 @@
+"""Each function on the native ops. `_stock` has the same functions on stock ops."""
+
+import tensorflow as tf
+
+from tf_where import _dtypes
+from tf_where._native.select import is_nonzero, select, select_grad
+
+# What the kernels take.
+DTYPES = _dtypes.NUMBER | {tf.string}
+
+__all__ = ["DTYPES", "is_nonzero", "select", "select_grad"]

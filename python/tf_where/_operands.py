@@ -1,0 +1,51 @@
+"""Turns what users pass into tensors, by one set of dtype rules in every mode."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_where import _backend, _tf_private
+from tf_where._literals import Kind, Literal, classify, common_dtype, kind_of_dtype
+
+
+def _to_tensor(operand: Any, dtype: tf.DType, function: str, argument: str) -> Any:
+    if not isinstance(operand, Literal):
+        return operand
+    return _tf_private.constant(operand.to_array(dtype, function, argument), dtype)
+
+
+def to_values(function: str, x: Any, y: Any) -> tuple[Any, Any]:
+    """Converts the two branches of a select to tensors of one dtype."""
+    x, y = classify(x, function, "x"), classify(y, function, "y")
+    if isinstance(x, Literal):
+        dtype = common_dtype(x, y) if isinstance(y, Literal) else y.dtype
+    else:
+        dtype = x.dtype
+        if not isinstance(y, Literal) and y.dtype != dtype:
+            raise TypeError(
+                f"{function}: x has dtype {dtype.name} and y has dtype {y.dtype.name}. Give them "
+                "one dtype with tf.cast."
+            )
+    return _to_tensor(x, dtype, function, "x"), _to_tensor(y, dtype, function, "y")
+
+
+def to_condition(function: str, argument: str, value: Any) -> Any:
+    """Converts numbers of any dtype to a bool tensor, ragged if they are."""
+    operand = classify(value, function, argument)
+    is_literal = isinstance(operand, Literal)
+    if not is_literal and operand.dtype is tf.bool:
+        return operand
+    kind = operand.kind if is_literal else kind_of_dtype(operand.dtype)
+    if kind >= Kind.STRING:
+        found = "string" if is_literal else operand.dtype.name
+        raise TypeError(
+            f"{function}: {argument} has dtype {found}, which is neither true nor false. Pass "
+            "bools or numbers, for example from a comparison."
+        )
+    if is_literal:
+        return _tf_private.constant(np.asarray(np.not_equal(operand.value, 0), bool), tf.bool)
+    is_nonzero = _backend.forms(operand.dtype).is_nonzero
+    if isinstance(operand, tf.RaggedTensor):
+        return operand.with_flat_values(is_nonzero(operand.flat_values))
+    return is_nonzero(operand)

@@ -1,0 +1,112 @@
+"""Every use of TensorFlow's private API. An upgrade of TensorFlow starts here."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.eager.polymorphic_function import function_context
+from tensorflow.python.framework import device, ops
+from tensorflow.python.ops.parallel_for import pfor
+from tensorflow.python.ops.ragged import ragged_tensor, ragged_tensor_shape
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+EagerTensor = ops.EagerTensor
+RegisterPFor = pfor.RegisterPFor
+pfor_result = pfor.wrap
+
+
+def has_pfor_rule(op_type: str) -> bool:
+    """Whether `tf.vectorized_map` can already batch this op."""
+    return op_type in pfor._pfor_converter_registry
+
+
+def skip_autograph(function: _F) -> _F:
+    """Like `do_not_convert`, but with no wrapper, which would slow each eager call."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
+
+
+def constant(array: Any, dtype: tf.DType) -> tf.Tensor:
+    """`tf.constant` for a NumPy array of that dtype, at a tenth of the cost in eager mode."""
+    ctx = context.context()
+    if not ctx.executing_eagerly():
+        return tf.constant(array, dtype)
+    ctx.ensure_initialized()
+    return EagerTensor(array, ctx.device_name, dtype.as_datatype_enum)
+
+
+def needs_gradient(op: tf.Operation, index: int) -> bool:
+    """False if a tape knows that nothing asks for the gradient of this input."""
+    return index not in (getattr(op, "skip_input_indices", None) or ())
+
+
+@functools.lru_cache(maxsize=256)
+def _device_type(name: str) -> str | None:
+    device_type: str | None = tf.DeviceSpec.from_string(name).device_type
+    return device_type
+
+
+def _graph_device_names(graph: tf.Graph) -> Iterator[str]:
+    for scope in graph._device_function_stack.peek_objs():
+        given = scope._device_name_or_function
+        if given is None:  # `tf.device(None)` hides the scopes around it.
+            return
+        if isinstance(given, device.MergeDevice):
+            given = given._spec
+        if not callable(given):
+            yield given if isinstance(given, str) else given.to_string()
+
+
+def scoped_device_type() -> str | None:
+    """The device type that `tf.device` sets for a new op."""
+    if context.executing_eagerly():
+        return call_site_device_type()
+    types = map(_device_type, _graph_device_names(ops.get_default_graph()))
+    return next(filter(None, types), None)
+
+
+def call_site_device_type() -> str | None:
+    """The device type that `tf.device` sets around the outermost `tf.function`."""
+    return _device_type(context.context().device_name)
+
+
+def device_types() -> set[str]:
+    """The types of all devices in use. Does not start the runtime, which would fix them."""
+    ctx = context.context()
+    return {d.device_type for d in ctx._logical_devices or ctx.get_visible_devices()}
+
+
+def is_variable_creator_active(creator: Callable[..., Any]) -> bool:
+    """Whether a `tf.variable_creator_scope(creator)` is open."""
+    return any(each is creator for _, each in ops.get_default_graph()._variable_creator_stack)
+
+
+def retrace_functions_when(is_active: Callable[[], bool], label: str) -> None:
+    """Makes every `tf.function` keep separate traces for the time that `is_active()` holds."""
+    make_context = function_context.make_function_context
+
+    @functools.wraps(make_context)
+    def make_labelled_context(*args: Any, **kwargs: Any) -> Any:
+        key = make_context(*args, **kwargs)
+        return key._replace(context=(key.context, label)) if is_active() else key
+
+    function_context.make_function_context = make_labelled_context
+
+
+def to_tensor_or_ragged(value: Any) -> Any:
+    """Converts a value, and keeps a ragged one ragged."""
+    return ragged_tensor.convert_to_tensor_or_ragged_tensor(value)
+
+
+def broadcast_ragged(operands: list[Any]) -> list[Any]:
+    """Broadcasts ragged and dense tensors to one shape, by the rules of `tf.where`."""
+    operands = list(ragged_tensor.match_row_splits_dtypes(*operands))
+    index_type = next(t.row_splits.dtype for t in operands if isinstance(t, tf.RaggedTensor))
+    shapes = [
+        ragged_tensor_shape.RaggedTensorDynamicShape.from_tensor(t, index_type) for t in operands
+    ]
+    shape = functools.reduce(ragged_tensor_shape.broadcast_dynamic_shape, shapes)
+    return [ragged_tensor_shape.broadcast_to(t, shape) for t in operands]

@@ -1,0 +1,19 @@
+import contextlib
+
+import pytest
+
+import tf_where as tw
+from tests.modes import MODES
+
+
+@pytest.fixture(params=MODES.values(), ids=MODES.keys())
+def mode(request):
+    """Runs the test once in each execution mode: call `mode(fn, *arrays)`."""
+    return request.param
+
+
+@pytest.fixture(params=["native", "portable"])
+def form(request):
+    """Runs the test on the native ops, and again inside `tw.portable()`."""
+    with tw.portable() if request.param == "portable" else contextlib.nullcontext():
+        yield request.param

@@ -1,0 +1,58 @@
+"""The snapshot of the op definitions. `python -m tests.op_defs` records compatible changes."""
+
+import sys
+from pathlib import Path
+
+from google.protobuf import text_format
+from tensorflow.core.framework import op_def_pb2
+from tensorflow.python.client import pywrap_tf_session
+
+import tf_where as tw
+
+SNAPSHOT = Path(__file__).with_name("op_defs.pbtxt")
+
+
+def stored():
+    return {op.name: op for op in text_format.Parse(SNAPSHOT.read_text(), op_def_pb2.OpList()).op}
+
+
+def current():
+    assert tw.build_info()["native"]
+    serialized = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
+    ops = [op for op in op_def_pb2.OpList.FromString(serialized).op if op.name.startswith("TfWhere>")]
+    for op in ops:
+        op.ClearField("summary")
+        op.ClearField("description")
+    return {op.name: op for op in sorted(ops, key=lambda op: op.name)}
+
+
+def _attr_is_kept(old, new):
+    allowed = set(new.allowed_values.list.type)
+    widened = not allowed or (old.HasField("allowed_values") and allowed >= set(old.allowed_values.list.type))
+    same_default = not old.HasField("default_value") or new.default_value == old.default_value
+    return widened and same_default and (old.type, old.minimum) == (new.type, new.minimum)
+
+
+def breaks(old_ops, new_ops):
+    """The changes after which a stored graph might not load, or might mean something else."""
+    for name, old in old_ops.items():
+        new = new_ops.get(name)
+        if new is None:
+            yield f"{name} is gone"
+            continue
+        for field in ("input_arg", "output_arg", "is_stateful"):
+            if getattr(old, field) != getattr(new, field):
+                yield f"{name} changed its {field}"
+        added = {attr.name: attr for attr in new.attr}
+        for attr in old.attr:
+            if attr.name not in added or not _attr_is_kept(attr, added.pop(attr.name)):
+                yield f"{name} changed its attr {attr.name}"
+        for attr in added.values():
+            if not attr.HasField("default_value"):
+                yield f"{name} gained the attr {attr.name} with no default"
+
+
+if __name__ == "__main__":
+    if problems := list(breaks(stored(), current())):
+        sys.exit("\n".join(problems))
+    SNAPSHOT.write_text(text_format.MessageToString(op_def_pb2.OpList(op=current().values())))

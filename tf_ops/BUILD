@@ -1,0 +1,10 @@
+load("//bazel:defs.bzl", "tf_where_library")
+
+exports_files(["exports.lds"])
+
+tf_where_library(
+    name = "library_info",
+    srcs = ["library_info.cc"],
+    deps = ["//tf_ops/cpu"],
+    alwayslink = True,
+)

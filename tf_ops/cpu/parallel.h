@@ -1,0 +1,27 @@
+#ifndef TF_OPS_CPU_PARALLEL_H_
+#define TF_OPS_CPU_PARALLEL_H_
+
+#include <cstdint>
+#include <functional>
+
+namespace tf_where::cpu {
+
+// A borrowed thread pool. The default has only the calling thread.
+struct Workers {
+  int threads = 1;  // How many may work at once, the caller included.
+  std::function<void(std::function<void()>)> schedule;
+};
+
+// Calls `fn(begin, end)` on disjoint ranges that cover [0, count), and returns
+// when all are done. An item reads and writes about `item_bytes`, which decides
+// how many threads pay. The ranges depend on the number of threads, so results
+// must not depend on the ranges.
+//
+// The caller works too and never waits for a thread that has not started, so
+// this is safe on a busy pool and from inside the pool.
+void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
+                 const std::function<void(int64_t, int64_t)>& fn);
+
+}  // namespace tf_where::cpu
+
+#endif  // TF_OPS_CPU_PARALLEL_H_

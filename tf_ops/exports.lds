@@ -1,0 +1,5 @@
+/* Ops and kernels register themselves, so only the C functions are exported. */
+{
+  global: TfWhere*;
+  local: *;
+};

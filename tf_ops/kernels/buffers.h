@@ -1,0 +1,50 @@
+// How kernels get at memory. They use Tensor::data(), because the typed
+// accessors abort on a slice that is not aligned to 64 bytes.
+
+#ifndef TF_OPS_KERNELS_BUFFERS_H_
+#define TF_OPS_KERNELS_BUFFERS_H_
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "absl/status/status.h"
+#include "tensorflow/core/framework/op_kernel.h"
+
+namespace tf_where {
+
+using tensorflow::OpKernel;
+using tensorflow::OpKernelConstruction;
+using tensorflow::OpKernelContext;
+using tensorflow::Tensor;
+using tensorflow::TensorShape;
+
+inline uint8_t* BytesOf(const Tensor& tensor) {
+  return static_cast<uint8_t*>(tensor.data());
+}
+
+// Makes an output, in the buffer of the first of `reusable` inputs that has as
+// many elements and no other user.
+inline absl::Status ReuseOrAllocate(OpKernelContext* ctx,
+                                    std::initializer_list<int> reusable,
+                                    int output, const TensorShape& shape,
+                                    Tensor** result) {
+  for (const int input : reusable) {
+    // Other kernels expect every output to be aligned.
+    if (ctx->input(input).IsAligned() &&
+        ctx->forward_input_to_output_with_shape(input, output, shape, result)) {
+      return absl::OkStatus();
+    }
+  }
+  return ctx->allocate_output(output, shape, result);
+}
+
+inline absl::Status AllocateScratch(OpKernelContext* ctx, int64_t bytes,
+                                    Tensor* scratch) {
+  if (bytes == 0) return absl::OkStatus();
+  return ctx->allocate_temp(tensorflow::DT_UINT8, TensorShape({bytes}),
+                            scratch);
+}
+
+}  // namespace tf_where
+
+#endif  // TF_OPS_KERNELS_BUFFERS_H_

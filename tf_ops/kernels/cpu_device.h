@@ -1,0 +1,74 @@
+// The functors that OpKernels call on the CPU.
+
+#ifndef TF_OPS_KERNELS_CPU_DEVICE_H_
+#define TF_OPS_KERNELS_CPU_DEVICE_H_
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "tensorflow/core/platform/denormal.h"
+#include "tensorflow/core/platform/threadpool.h"
+#include "tensorflow/core/util/work_sharder.h"
+#include "tf_ops/cpu/select.h"
+#include "tf_ops/cpu/select_grad.h"
+#include "tf_ops/cpu/truth.h"
+#include "tf_ops/kernels/buffers.h"
+
+namespace tf_where {
+
+class CpuDevice {
+ public:
+  explicit CpuDevice(OpKernelContext* ctx) {
+    const auto* intra_op = ctx->device()->tensorflow_cpu_worker_threads();
+    workers_.threads = std::min(intra_op->num_threads,
+                                tensorflow::GetPerThreadMaxParallelism());
+    workers_.schedule = [pool = intra_op->workers](std::function<void()> work) {
+      pool->Schedule([work = std::move(work)] {
+        const KeepDenormals keep;
+        work();
+      });
+    };
+  }
+
+  absl::Status SetZero(const Tensor& tensor) const {
+    std::fill_n(BytesOf(tensor), tensor.TotalBytes(), 0);
+    return absl::OkStatus();
+  }
+
+  absl::Status Truth(const TruthArgs& args) const {
+    cpu::Truth(args, workers_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Select(const SelectArgs& args,
+                      tensorflow::DataType dtype) const {
+    if (dtype == tensorflow::DT_STRING) {
+      cpu::SelectObjects<tensorflow::tstring>(args, workers_);
+    } else {
+      cpu::Select(args, workers_);
+    }
+    return absl::OkStatus();
+  }
+
+  static int64_t SelectGradScratch(const SelectGradArgs& args) {
+    return cpu::SelectGradScratchBytes(args);
+  }
+
+  absl::Status SelectGrad(const SelectGradArgs& args, void* scratch) const {
+    const KeepDenormals keep;
+    cpu::SelectGrad(args, scratch, workers_);
+    return absl::OkStatus();
+  }
+
+ private:
+  // Some of TensorFlow's threads flush denormals, and a sum must not depend on
+  // the thread that it ran on.
+  using KeepDenormals = tensorflow::port::ScopedDontFlushDenormal;
+
+  cpu::Workers workers_;
+};
+
+}  // namespace tf_where
+
+#endif  // TF_OPS_KERNELS_CPU_DEVICE_H_

@@ -1,0 +1,50 @@
+// Broadcasting, and its reverse, for arrays that may have dynamic dimensions.
+// Such a dimension has a static bound, and a size that may turn out to be 1.
+//
+// Like all XlaOp functions, these leave errors in the builder.
+
+#ifndef TF_OPS_XLA_DYNAMIC_SHAPES_H_
+#define TF_OPS_XLA_DYNAMIC_SHAPES_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "tensorflow/core/framework/tensor_shape.h"
+#include "xla/hlo/builder/xla_builder.h"
+
+namespace tf_where {
+
+struct Dim {
+  bool is_dynamic() const { return size.valid(); }
+  bool is_one() const { return bound == 1 && !is_dynamic(); }
+
+  int64_t bound = 1;
+  xla::XlaOp size;  // An S32 scalar, for a dynamic dimension.
+};
+using Dims = std::vector<Dim>;
+
+Dims DimsOf(xla::XlaOp array);
+std::vector<int64_t> BoundsOf(const Dims& dims);
+// Dynamic dimensions are unknown in the result.
+tensorflow::PartialTensorShape PartialShapeOf(const Dims& dims);
+
+// Broadcasts `dims` into `result`, from dimension `first` on.
+void MergeDims(const Dims& dims, int first, Dims& result);
+
+// The array with each dynamic dimension at its bound, and the reverse.
+xla::XlaOp WithoutSizes(xla::XlaOp array);
+xla::XlaOp WithSizes(xla::XlaOp array, const Dims& dims);
+
+// Cuts or pads an array to the bounds of `dims`, which has the same rank.
+xla::XlaOp FitToBounds(xla::XlaOp array, const Dims& dims);
+
+// Broadcasts to the bounds of `result`, lined up with dimension `first`.
+xla::XlaOp BroadcastToBounds(xla::XlaOp array, int first, const Dims& result);
+
+// Sums an array of shape `dims`, given at its bounds, to a shape that
+// broadcasts to it. Half types sum in float32.
+xla::XlaOp SumToShape(xla::XlaOp array, const Dims& dims, const Dims& target);
+
+}  // namespace tf_where
+
+#endif  // TF_OPS_XLA_DYNAMIC_SHAPES_H_

@@ -1,0 +1,184 @@
+// Select, its gradient and the truth test become plain HLO, so that they fuse.
+
+#include <algorithm>
+#include <vector>
+
+#include "tf_ops/ops/select_shapes.h"
+#include "tf_ops/ops/truth_bits.h"
+#include "tf_ops/xla/dynamic_shapes.h"
+#include "tf_ops/xla/registration.h"
+#include "xla/hlo/builder/lib/constants.h"
+#include "xla/primitive_util.h"
+
+namespace tf_where {
+namespace {
+
+using xla::XlaOp;
+
+xla::PrimitiveType BitsType(xla::PrimitiveType type) {
+  return xla::primitive_util::UnsignedIntegralTypeForBitWidth(
+      xla::primitive_util::BitWidth(type));
+}
+
+// Checks the operands' shapes and lines them up with the result.
+class Broadcast {
+ public:
+  absl::Status Init(Alignment alignment, const Dims& condition, const Dims& x,
+                    const Dims& y) {
+    TF_RETURN_IF_ERROR(InferSelectShape(alignment, PartialShapeOf(condition),
+                                        PartialShapeOf(x), PartialShapeOf(y),
+                                        &shape_));
+    dims_.resize(std::max({condition.size(), x.size(), y.size()}));
+    condition_first_ = alignment == Alignment::kLeading ? 0 : First(condition);
+    MergeDims(condition, condition_first_, dims_);
+    MergeDims(x, First(x), dims_);
+    MergeDims(y, First(y), dims_);
+    return absl::OkStatus();
+  }
+
+  const tensorflow::PartialTensorShape& shape() const { return shape_; }
+  const Dims& dims() const { return dims_; }
+
+  XlaOp Condition(XlaOp condition) const {
+    return BroadcastToBounds(condition, condition_first_, dims_);
+  }
+  XlaOp Values(XlaOp values) const {
+    return BroadcastToBounds(values, First(DimsOf(values)), dims_);
+  }
+
+ private:
+  int First(const Dims& dims) const { return dims_.size() - dims.size(); }
+
+  tensorflow::PartialTensorShape shape_;
+  Dims dims_;
+  int condition_first_ = 0;
+};
+
+template <Alignment kAlignment>
+class SelectLowering : public XlaOpKernel {
+ public:
+  using XlaOpKernel::XlaOpKernel;
+
+  void Compile(XlaOpKernelContext* ctx) override {
+    const XlaOp condition = ctx->Input(kCondition);
+    XlaOp x = ctx->Input(kX);
+    XlaOp y = ctx->Input(kY);
+    Broadcast broadcast;
+    OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(condition), DimsOf(x),
+                                       DimsOf(y)));
+    // XLA computes these types in a wider one, and loses NaN payloads that way.
+    const xla::PrimitiveType type = ctx->input_xla_type(kX);
+    const bool as_bits =
+        type == xla::BF16 || xla::primitive_util::IsF8Type(type);
+    if (as_bits) {
+      x = xla::BitcastConvertType(x, BitsType(type));
+      y = xla::BitcastConvertType(y, BitsType(type));
+    }
+    XlaOp result = xla::Select(broadcast.Condition(condition),
+                               broadcast.Values(x), broadcast.Values(y));
+    if (as_bits) result = xla::BitcastConvertType(result, type);
+    ctx->SetOutput(0, WithSizes(result, broadcast.dims()));
+  }
+};
+
+template <Alignment kAlignment>
+class SelectGradLowering : public XlaOpKernel {
+ public:
+  explicit SelectGradLowering(OpKernelConstruction* ctx) : XlaOpKernel(ctx) {
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("need_dx", &needed_[0]));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("need_dy", &needed_[1]));
+  }
+
+  void Compile(XlaOpKernelContext* ctx) override {
+    Dims targets[2];
+    OP_REQUIRES_OK(ctx, ReadShape(ctx, 2, &targets[0]));
+    OP_REQUIRES_OK(ctx, ReadShape(ctx, 3, &targets[1]));
+    Broadcast broadcast;
+    OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(ctx->Input(0)),
+                                       targets[0], targets[1]));
+    OP_REQUIRES_OK(ctx, CheckGradShape(kAlignment, broadcast.shape(),
+                                       PartialShapeOf(DimsOf(ctx->Input(1)))));
+    const XlaOp condition = broadcast.Condition(ctx->Input(0));
+    const XlaOp grad = FitToBounds(ctx->Input(1), broadcast.dims());
+    const XlaOp zero = xla::Zero(ctx->builder(), ctx->input_xla_type(1));
+    const XlaOp zeros = xla::Broadcast(zero, BoundsOf(broadcast.dims()));
+    for (const int i : {0, 1}) {
+      if (!needed_[i]) {
+        ctx->SetOutput(i, xla::Broadcast(zero, {0}));
+        continue;
+      }
+      const XlaOp terms = i == 0 ? xla::Select(condition, grad, zeros)
+                                 : xla::Select(condition, zeros, grad);
+      ctx->SetOutput(i, SumToShape(terms, broadcast.dims(), targets[i]));
+    }
+  }
+
+ private:
+  static absl::Status ReadShape(XlaOpKernelContext* ctx, int input,
+                                Dims* dims) {
+    std::vector<int64_t> bounds;
+    std::vector<bool> is_dynamic;
+    TF_RETURN_IF_ERROR(ctx->ConstantInputAsIntVector(
+        input, &bounds, xla::ValueInferenceMode::kUpperBound));
+    TF_RETURN_IF_ERROR(
+        ctx->ResolveInputDynamismIntoPredVector(input, &is_dynamic));
+    tensorflow::TensorShape checked;
+    TF_RETURN_IF_ERROR(
+        tensorflow::TensorShape::BuildTensorShape(bounds, &checked));
+    for (size_t d = 0; d < bounds.size(); ++d) {
+      dims->push_back({bounds[d], XlaOp()});
+      if (!is_dynamic[d]) continue;
+      const XlaOp size = xla::SliceInDim(ctx->Input(input), d, d + 1, 1, 0);
+      dims->back().size =
+          xla::ConvertElementType(xla::Reshape(size, {}), xla::S32);
+    }
+    return absl::OkStatus();
+  }
+
+  bool needed_[2] = {};
+};
+
+class IsNonzeroLowering : public XlaOpKernel {
+ public:
+  using XlaOpKernel::XlaOpKernel;
+
+  void Compile(XlaOpKernelContext* ctx) override {
+    const XlaOp x = ctx->Input(0);
+    const tensorflow::DataType dtype = ctx->input_type(0);
+    if (dtype == tensorflow::DT_BOOL) {
+      ctx->SetOutput(0, x);
+    } else if (tensorflow::DataTypeIsComplex(dtype)) {
+      const tensorflow::DataType part = dtype == tensorflow::DT_COMPLEX64
+                                            ? tensorflow::DT_FLOAT
+                                            : tensorflow::DT_DOUBLE;
+      ctx->SetOutput(0, xla::Or(TestBits(xla::Real(x), part),
+                                TestBits(xla::Imag(x), part)));
+    } else {
+      ctx->SetOutput(0, TestBits(x, dtype));
+    }
+  }
+
+ private:
+  static XlaOp TestBits(XlaOp x, tensorflow::DataType dtype) {
+    const TruthTest test = TruthTestOf(dtype);
+    const xla::PrimitiveType type =
+        xla::primitive_util::UnsignedIntegralTypeForBitWidth(8 * test.width);
+    const XlaOp mask = xla::ConvertElementType(
+        xla::ConstantR0<uint64_t>(x.builder(), test.bits), type);
+    return xla::Ne(xla::And(xla::BitcastConvertType(x, type), mask),
+                   xla::Zero(x.builder(), type));
+  }
+};
+
+const XlaLowering<IsNonzeroLowering> kIsNonzero("TfWhere>IsNonzero");
+const XlaLowering<SelectLowering<Alignment::kTrailing>> kSelect(
+    "TfWhere>SelectV2");
+const XlaLowering<SelectLowering<Alignment::kLeading>> kBatchSelect(
+    "TfWhere>BatchSelect");
+const XlaLowering<SelectGradLowering<Alignment::kTrailing>> kSelectGrad(
+    "TfWhere>SelectV2Grad", {"x_shape", "y_shape"});
+const XlaLowering<SelectGradLowering<Alignment::kLeading>> kBatchSelectGrad(
+    "TfWhere>BatchSelectGrad", {"x_shape", "y_shape"});
+
+}  // namespace
+}  // namespace tf_where

@@ -1,0 +1,59 @@
+"""Runs clang-format on all C++, and clang-tidy on what needs no TensorFlow.
+
+`python -m tools.lint_cpp --fix` formats the files and checks nothing.
+"""
+
+import concurrent.futures
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tools import conda_forge
+from tools.bazel import ROOT
+
+_CLANG_VERSION = "22.1.0"
+_FOLDERS = ("tf_ops", "tests", "benchmarks")
+_NEEDS_TENSORFLOW = ("tf_ops/kernels", "tf_ops/ops", "tf_ops/xla")
+
+
+def _sources(*suffixes: str) -> list[str]:
+    paths = (path for folder in _FOLDERS for path in (ROOT / folder).rglob("*"))
+    return sorted(str(path.relative_to(ROOT)) for path in paths if path.suffix in suffixes)
+
+
+def _passes(*command: str | Path) -> bool:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if result.returncode:
+        print(result.stdout + result.stderr)
+    return result.returncode == 0
+
+
+def _tidy_flags() -> list[str]:
+    spec = importlib.util.find_spec("tensorflow")
+    if spec is None or spec.origin is None:
+        sys.exit("clang-tidy needs Highway's headers, which come with TensorFlow. Install it.")
+    highway = Path(spec.origin).parent / "include/external/highway"
+    # The system compiler's standard library, which the build uses too.
+    return ["-std=c++17", "-Wall", "-I.", f"-isystem{highway}", "--gcc-toolchain=/usr", "--sysroot=/"]
+
+
+def main() -> None:
+    """The command line."""
+    prefix = conda_forge.install(f"clang-{_CLANG_VERSION}", [f"clang-tools={_CLANG_VERSION}", f"clang={_CLANG_VERSION}"])
+    if prefix is None:
+        sys.exit("The C++ linters come from conda-forge. Install micromamba, mamba or conda.")
+    fix = sys.argv[1:] == ["--fix"]
+    action = ["-i"] if fix else ["--dry-run", "--Werror"]
+    passed = [_passes(prefix / "bin/clang-format", *action, *_sources(".h", ".cc", ".cu"))]
+    if not fix:
+        tidy, flags = [prefix / "bin/clang-tidy", "--quiet"], _tidy_flags()
+        files = [name for name in _sources(".cc") if not name.startswith(_NEEDS_TENSORFLOW)]
+        with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+            passed += pool.map(lambda name: _passes(*tidy, name, "--", *flags), files)
+    sys.exit(0 if all(passed) else "The C++ linters found problems.")
+
+
+if __name__ == "__main__":
+    main()
