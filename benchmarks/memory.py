@@ -14,7 +14,10 @@ _T = TypeVar("_T")
 def in_tracking_process(function: Callable[[], _T]) -> _T:
     """Runs `function` in a new process, on the CPU allocator that keeps statistics."""
     settings = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "CUDA_VISIBLE_DEVICES": ""}
-    with mock.patch.dict(os.environ, settings), multiprocessing.get_context("spawn").Pool(1) as pool:
+    with (
+        mock.patch.dict(os.environ, settings),
+        multiprocessing.get_context("spawn").Pool(1) as pool,
+    ):
         return pool.apply(function)
 
 

@@ -68,7 +68,9 @@ def chart(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
         figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True
     ):
         rows = [workloads.index(name) for name in gains]
-        axes.bar_label(axes.barh(rows, list(gains.values()), color="#2b6cb0"), fmt="%.1fx", padding=3)
+        axes.bar_label(
+            axes.barh(rows, list(gains.values()), color="#2b6cb0"), fmt="%.1fx", padding=3
+        )
         axes.axvline(1, color="#c05621", linewidth=1)
         axes.set_yticks(range(len(workloads)), workloads)
         axes.set_ylim(len(workloads) - 0.4, -0.6)

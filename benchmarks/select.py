@@ -21,7 +21,8 @@ Calls = dict[str, Callable[[], Any]]
 _STOCK = "tf.where"
 _STOCK_XLA = "tf.where, XLA"
 _OURS_XLA = "tf_where, XLA"
-_LIMIT = "streaming limit"
+# How many output buffers the streaming loop takes turns with. TensorFlow's allocator uses two.
+_LIMITS = {"limit": 1, "limit, two buffers": 2}
 # From this size of the result on, the memory and not the call sets the time.
 _LARGE_BYTES = 4 << 20
 
@@ -52,7 +53,11 @@ def _limit_calls(work: Workload, operands: tuple[np.ndarray, ...]) -> Calls:
     # A condition for whole rows spares the half of each input that it does not select.
     spares = condition.shape[-1] == 1 and work.shape[-1] * values[0].itemsize >= 256
     read = [condition.nbytes, *(each.nbytes // (2 if spares else 1) for each in values)]
-    return {f"{_LIMIT} {nt}": stream.loop(read, work.result_bytes, nt) for nt in (False, True)}
+    return {
+        f"{name} {non_temporal}": stream.loop(read, work.result_bytes, non_temporal, outputs)
+        for name, outputs in _LIMITS.items()
+        for non_temporal in (False, True)
+    }
 
 
 def _time_forward(work: Workload) -> dict[str, float]:
@@ -60,9 +65,9 @@ def _time_forward(work: Workload) -> dict[str, float]:
     calls = _forward_calls(operands)
     for name, call in calls.items():
         np.testing.assert_array_equal(call(), calls["NumPy"](), err_msg=name, strict=True)
-    limits = _limit_calls(work, operands)
-    times = race(calls | limits)
-    times[_LIMIT] = min(times.pop(name) for name in limits)
+    times = race(calls | _limit_calls(work, operands))
+    for name in _LIMITS:
+        times[name] = min(times.pop(f"{name} {non_temporal}") for non_temporal in (False, True))
     return times
 
 
@@ -90,7 +95,9 @@ def _backward_calls(work: Workload) -> Calls:
         calls["PyTorch"] = lambda: torch.autograd.grad(result, [x, y], grad, retain_graph=True)
     if jax:
         placed = jax.device_put(arrays)
-        pull = jax.jit(lambda c, x, y, g: jax.vjp(lambda x, y: jax.numpy.where(c, x, y), x, y)[1](g))
+        pull = jax.jit(
+            lambda c, x, y, g: jax.vjp(lambda x, y: jax.numpy.where(c, x, y), x, y)[1](g)
+        )
         calls["JAX"] = lambda: jax.block_until_ready(pull(*placed))
     return calls
 
@@ -99,7 +106,10 @@ def _time_backward(work: Workload) -> dict[str, float]:
     calls = _backward_calls(work)
     condition, grad = work.operands()[0], work.values(work.shape, 3).astype(np.float64)
     expected = []
-    for terms, shape in (np.where(condition, grad, 0), work.x), (np.where(condition, 0, grad), work.y):
+    for terms, shape in (
+        (np.where(condition, grad, 0), work.x),
+        (np.where(condition, 0, grad), work.y),
+    ):
         padded = (1,) * (terms.ndim - len(shape)) + shape
         expected.append(terms.sum(tuple(np.flatnonzero(np.equal(padded, 1)))).reshape(shape))
     for name, call in calls.items():
@@ -142,11 +152,12 @@ def _targets(forward: Times, backward: Times) -> list[list[str]]:
     gains = _gains(forward, _STOCK).values()
     mean, worst = geometric_mean(gains), min(gains)
     on_best = geometric_mean(
-        min(time for name, time in row.items() if name not in (OURS, _OURS_XLA, _LIMIT)) / row[OURS]
+        min(time for name, time in row.items() if name not in (OURS, _OURS_XLA, *_LIMITS))
+        / row[OURS]
         for row in forward.values()
     )
     large = [forward[work.name] for work in WORKLOADS if work.result_bytes >= _LARGE_BYTES]
-    to_limit = [row[OURS] / row[_LIMIT] for row in large]
+    to_limits = {name: [row[OURS] / row[name] for row in large] for name in _LIMITS}
     gradient = geometric_mean(_gains(backward, _STOCK).values())
     shares = memory.in_tracking_process(memory_shares)
     small = [_small_call_ratio(y) for y in (tf.zeros(8), 0.0)]
@@ -154,15 +165,30 @@ def _targets(forward: Times, backward: Times) -> list[list[str]]:
     row = report.target
     return [
         row("forward, geometric mean against `tf.where`", "3x or more", f"{mean:.1f}x", mean >= 3),
-        row("forward, worst workload against `tf.where`", "1x or more", f"{worst:.1f}x", worst >= 1),
-        row("forward, geometric mean against the fastest peer", "over 1x", f"{on_best:.1f}x", on_best > 1),
         row(
-            "time against the streaming limit, worst large workload",
-            "1.3x or less",
-            f"{max(to_limit):.2f}x (geometric mean {geometric_mean(to_limit):.2f}x)",
-            max(to_limit) <= 1.3,
+            "forward, worst workload against `tf.where`", "1x or more", f"{worst:.1f}x", worst >= 1
         ),
-        row("gradient, geometric mean against `tf.where`", "2x or more", f"{gradient:.1f}x", gradient >= 2),
+        row(
+            "forward, geometric mean against the fastest peer",
+            "over 1x",
+            f"{on_best:.1f}x",
+            on_best > 1,
+        ),
+        *(
+            row(
+                f"large workloads, time against the streaming {name}",
+                "1.3x or less",
+                f"worst {max(ratios):.2f}x, geometric mean {geometric_mean(ratios):.2f}x",
+                max(ratios) <= 1.3,
+            )
+            for name, ratios in to_limits.items()
+        ),
+        row(
+            "gradient, geometric mean against `tf.where`",
+            "2x or more",
+            f"{gradient:.1f}x",
+            gradient >= 2,
+        ),
         row(
             "extra memory in a gradient, worst workload",
             "under 5%",

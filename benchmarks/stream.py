@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import os
 import subprocess
 import tempfile
@@ -29,19 +30,22 @@ def _aligned(size: int) -> np.ndarray:
     return buffer[-buffer.ctypes.data % _LINE :]
 
 
-def loop(read_bytes: list[int], written_bytes: int, non_temporal: bool) -> Callable[[], object]:
-    """A call that reads buffers of the given sizes, in step with writing another."""
+def loop(
+    read_bytes: list[int], written_bytes: int, non_temporal: bool, outputs: int
+) -> Callable[[], object]:
+    """A call that reads buffers of the given sizes, in step with writing one of `outputs`."""
     steps = written_bytes // _STEP_BYTES
     # An input of under a word per step stays in the cache, and costs nothing.
     sizes = [size for size in read_bytes if size >= 8 * steps]
-    inputs, out = [_aligned(size) for size in sizes], _aligned(written_bytes)
+    inputs = [_aligned(size) for size in sizes]
+    outs = [_aligned(written_bytes) for _ in range(outputs)]
+    turns = itertools.cycle([ctypes.c_void_p(each.ctypes.data) for each in outs])
     pointers = (ctypes.c_void_p * len(sizes))(*(each.ctypes.data for each in inputs))
     step_bytes = (ctypes.c_int64 * len(sizes))(*(size // steps for size in sizes))
-    arguments = len(sizes), ctypes.c_void_p(out.ctypes.data), ctypes.c_int64(steps), non_temporal
     function = _library().StreamBytes
 
     def call() -> object:
-        function(pointers, step_bytes, *arguments)
-        return inputs, out  # Keeps the buffers alive.
+        function(pointers, step_bytes, len(sizes), next(turns), ctypes.c_int64(steps), non_temporal)
+        return inputs, outs  # Keeps the buffers alive.
 
     return call

@@ -31,7 +31,9 @@ class Model(tf.Module):
 
     @tf.function
     def train(self, x, targets):
-        for variable, gradient in zip([self.scale, self.fill], self.gradients(x, targets), strict=True):
+        for variable, gradient in zip(
+            [self.scale, self.fill], self.gradients(x, targets), strict=True
+        ):
             variable.assign_sub(0.01 * gradient)
 
     def in_numpy(self, x):

@@ -19,7 +19,9 @@ def stored():
 def current():
     assert tw.build_info()["native"]
     serialized = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
-    ops = [op for op in op_def_pb2.OpList.FromString(serialized).op if op.name.startswith("TfWhere>")]
+    ops = [
+        op for op in op_def_pb2.OpList.FromString(serialized).op if op.name.startswith("TfWhere>")
+    ]
     for op in ops:
         op.ClearField("summary")
         op.ClearField("description")
@@ -28,7 +30,9 @@ def current():
 
 def _attr_is_kept(old, new):
     allowed = set(new.allowed_values.list.type)
-    widened = not allowed or (old.HasField("allowed_values") and allowed >= set(old.allowed_values.list.type))
+    widened = not allowed or (
+        old.HasField("allowed_values") and allowed >= set(old.allowed_values.list.type)
+    )
     same_default = not old.HasField("default_value") or new.default_value == old.default_value
     return widened and same_default and (old.type, old.minimum) == (new.type, new.minimum)
 

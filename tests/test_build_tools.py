@@ -40,7 +40,10 @@ def test_another_version_leads_to_conda_forge(add_program, tmp_path):
     add_program("bazel", f"echo bazel {bazel.VERSION}0")
     add_program("conda", f'echo "$@" > {tmp_path}/arguments; /bin/mkdir -p "$5"')
     assert bazel.find()[0].startswith(str(tmp_path / "cache"))
-    assert f"--override-channels --channel conda-forge bazel={bazel.VERSION}" in (tmp_path / "arguments").read_text()
+    assert (
+        f"--override-channels --channel conda-forge bazel={bazel.VERSION}"
+        in (tmp_path / "arguments").read_text()
+    )
 
 
 def test_with_nothing_at_hand_one_line_says_what_to_run(add_program):

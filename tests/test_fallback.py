@@ -52,13 +52,19 @@ def test_an_unusable_library_warns_once_and_is_not_loaded(tmp_path, fault):
     assert report["values"] == [[1, 0], [1, 0]]
 
 
-@pytest.mark.parametrize(("device", "is_native"), [("CPU:0", True), ("GPU:0", HAS_CUDA), ("TPU:0", False)])
+@pytest.mark.parametrize(
+    ("device", "is_native"), [("CPU:0", True), ("GPU:0", HAS_CUDA), ("TPU:0", False)]
+)
 def test_a_device_without_kernels_gets_stock_ops(device, is_native):
     model = Model()
 
     def step(x, targets):
         with tf.device(device), tf.device("/job:localhost"):
-            return tf.cond(x[0, 0] > 0, lambda: model.gradients(x, targets), lambda: model.gradients(-x, targets))
+            return tf.cond(
+                x[0, 0] > 0,
+                lambda: model.gradients(x, targets),
+                lambda: model.gradients(-x, targets),
+            )
 
     graph = tf.function(step).get_concrete_function(INPUTS, TARGETS).graph
     assert bool(native_ops(graph)) == is_native

@@ -117,7 +117,9 @@ def test_a_condition_that_is_not_a_number_is_refused(select, condition):
         select(1, 0, condition)
 
 
-@pytest.mark.parametrize("condition", [[1e-320, 0.0], [2**70, 0], np.array([1j, 0]), range(1, -1, -1)])
+@pytest.mark.parametrize(
+    "condition", [[1e-320, 0.0], [2**70, 0], np.array([1j, 0]), range(1, -1, -1)]
+)
 def test_a_python_condition_is_tested_before_it_is_rounded(select, condition):
     assert select(1, 0, condition).numpy().tolist() == [1, 0]
 
@@ -135,7 +137,9 @@ def test_variables_and_indexed_slices_are_read(select):
 def test_handles_are_selected_as_tf_where_does():
     x, y = (tf.raw_ops.OptionalFromValue(components=[tf.constant(v)]) for v in (1, 2))
     chosen = tw.where_v2(False, x, y)
-    (value,) = tf.raw_ops.OptionalGetValue(optional=chosen, output_types=[tf.int32], output_shapes=[[]])
+    (value,) = tf.raw_ops.OptionalGetValue(
+        optional=chosen, output_types=[tf.int32], output_shapes=[[]]
+    )
     assert value == 2
 
 
@@ -182,4 +186,7 @@ def test_gradients_reach_ragged_values():
     with tf.GradientTape() as tape:
         tape.watch([values, fill])
         result = tw.where_v2(RAGGED > 0, RAGGED, fill).flat_values
-    assert [g.numpy().tolist() for g in tape.gradient(result, [values, fill])] == [[1, 0, 1, 0, 1], 2]
+    assert [g.numpy().tolist() for g in tape.gradient(result, [values, fill])] == [
+        [1, 0, 1, 0, 1],
+        2,
+    ]

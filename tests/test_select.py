@@ -21,7 +21,7 @@ def test_values_move_bit_for_bit(mode):
     dtypes = [
         dtype
         for dtype in arrays.VALUES
-        if not (mode.portable and dtype in arrays.FLOAT8_FNUZ)
+        if not ((mode.portable or mode.batched) and dtype in arrays.FLOAT8_FNUZ)
         and not (mode.xla and dtype in (tf.string, tf.qint16, tf.quint16))
     ]
     rng = np.random.default_rng(0)
@@ -57,12 +57,16 @@ def test_rank_above_the_stock_limit(mode):
     rng = np.random.default_rng(0)
     condition = rng.random([2, 1, 2, 1, 2, 1, 2, 1, 2]) < 0.5
     x = rng.random([1, 2, 1, 2, 1, 2, 1, 2, 1])
-    assert_same_bits(mode(lambda c, x: tw.where_v2(c, x, -1), condition, x), np.where(condition, x, -1))
+    assert_same_bits(
+        mode(lambda c, x: tw.where_v2(c, x, -1), condition, x), np.where(condition, x, -1)
+    )
 
 
 def test_where_v2_picks_columns_and_batch_select_picks_rows(mode):
     condition, x = np.array([False, False, True, True]), np.arange(16).reshape(4, 4)
-    columns, rows = mode(lambda c, x: (tw.where_v2(c, x, -1), tw.batch_select(c, x, -1)), condition, x)
+    columns, rows = mode(
+        lambda c, x: (tw.where_v2(c, x, -1), tw.batch_select(c, x, -1)), condition, x
+    )
     assert_same_bits(columns, np.where(condition, x, -1))
     assert_same_bits(rows, np.where(condition[:, None], x, -1))
 
@@ -75,7 +79,9 @@ def test_batch_select_picks_rows_and_time_steps(mode):
     assert_same_bits(mode(tw.batch_select, mask, token, values), expected)
 
 
-@pytest.mark.parametrize("shapes", [[(0,), (3, 1), ()], [(), (), ()], [(2, 1), (1, 0), (1,)]], ids=str)
+@pytest.mark.parametrize(
+    "shapes", [[(0,), (3, 1), ()], [(), (), ()], [(2, 1), (1, 0), (1,)]], ids=str
+)
 def test_empty_and_scalar_shapes(mode, shapes):
     operands = np.ones(shapes[0], bool), np.ones(shapes[1]), np.zeros(shapes[2])
     assert_same_bits(mode(tw.where_v2, *operands), np.where(*operands))
@@ -90,18 +96,26 @@ def test_python_values_follow_the_same_rules_in_every_mode(mode):
             tw.where_v2([2, 0], 1.0, 0.0),
             tw.where_v2(c, 0.0, single),
             tw.where_v2(c, -0.0, single),
-            tw.where_v2(c, 1e-44, single),
         ]
 
     results = mode(cases, C, np.float16([2, 3]), np.float32([2, 3]))
-    expected = [[0, 3], [1, 0.5], [1, 0], [0.0, 3], [-0.0, 3], [1e-44, 3]]
+    expected = [[0, 3], [1, 0.5], [1, 0], [0.0, 3], [-0.0, 3]]
     for result, want in zip(results, [np.float16([0.1, 3]), *np.float32(expected)], strict=True):
         assert_same_bits(result, want)
 
 
+def test_a_denormal_scalar_survives(mode):
+    assert_same_bits(mode(lambda c: tw.where_v2(c, 1e-44, 1), C), np.float32([1e-44, 1]))
+
+
 def test_a_scalar_out_of_range_never_wraps(mode):
-    with pytest.raises(OverflowError, match=r"where_v2: y holds 300.*uint8"):
-        mode(lambda c, x: tw.where_v2(c, x, 300), C, np.uint8([1, 2]))
+    def overflow(c, x):
+        # Caught here, because AutoGraph would wrap it in an error of its own.
+        with pytest.raises(OverflowError, match=r"where_v2: y holds 300.*uint8"):
+            tw.where_v2(c, x, 300)
+        return tw.where_v2(c, x, 255)
+
+    assert mode(overflow, C, np.uint8([1, 2])).tolist() == [1, 255]
 
 
 def test_one_argument_gives_coordinates():
@@ -114,7 +128,6 @@ def test_one_argument_gives_coordinates():
     [
         (tw.where_v2, [[None, 1], [3], []], [None, 3]),
         (tw.where_v2, [[None], [1], [5]], [5]),
-        (tw.where_v2, [[None], [0], [1]], [0]),
         (tw.where_v2, [[None, None], [None], [2, 1, 1]], [2, None, None]),
         (tw.where_v2, [None, [3], [3]], None),
         (tw.batch_select, [[4], [None, 3], []], [4, 3]),

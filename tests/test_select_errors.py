@@ -57,7 +57,9 @@ def test_raw_ops_refuse_wrong_dtypes(op, mode_name, dtypes):
 @pytest.mark.parametrize("op", [ops.tf_where_select_v2_grad, ops.tf_where_batch_select_grad])
 @pytest.mark.parametrize("mode_name", ["eager", "unknown_rank", "xla"])
 @pytest.mark.parametrize(
-    "x_shape", [[3], [5, 2], [-1], [-2], [[2]], 2, [2**62, 2**62], [1] * 300], ids=lambda s: str(s)[:20]
+    "x_shape",
+    [[3], [5, 2], [-1], [-2], [[2]], 2, [2**62, 2**62], [1] * 300],
+    ids=lambda s: str(s)[:20],
 )
 def test_raw_gradients_refuse_shapes_that_do_not_fit(op, mode_name, x_shape):
     with pytest.raises(SHAPE_ERRORS):

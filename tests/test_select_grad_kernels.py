@@ -40,7 +40,9 @@ def test_any_broadcast_matches_numpy(seed, shapes, dtype, needed, offset):
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.float32, tf.complex128], ids=dtype_name)
-@pytest.mark.parametrize("full", [(9001, 11, 3), (5, 301, 130), (3, 7, 9001), (1100, 130, 2)], ids=str)
+@pytest.mark.parametrize(
+    "full", [(9001, 11, 3), (5, 301, 130), (3, 7, 9001), (1100, 130, 2)], ids=str
+)
 def test_every_pattern_of_sums_over_many_chunks_matches_numpy(dtype, full):
     for shape in itertools.product(*[(1, side) for side in full]):
         check_gradients([full, shape, full], dtype)

@@ -65,7 +65,9 @@ def test_batch_select_matches_finite_differences_for_every_pattern(dtype, condit
 
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
-@pytest.mark.parametrize("signature", [lambda s: [None] * len(s), lambda s: None], ids=["dims", "rank"])
+@pytest.mark.parametrize(
+    "signature", [lambda s: [None] * len(s), lambda s: None], ids=["dims", "rank"]
+)
 @pytest.mark.parametrize("dtype", [tf.float64, tf.complex128], ids=dtype_name)
 def test_unknown_shapes_match_finite_differences(function, signature, dtype):
     for shapes in [[(2, 3), (2, 1), (3,)], [(2, 1), (), (2, 3)]]:
@@ -125,7 +127,9 @@ def test_an_unselected_nan_contributes_exactly_zero(mode):
 @pytest.mark.parametrize("dtype", arrays.REAL[:2], ids=dtype_name)
 def test_half_types_sum_in_float32(mode, dtype):
     ones = np.ones((8192, 3), dtype.as_numpy_dtype)
-    dx, _ = mode(lambda *a: gradients(tw.where_v2, *a), np.ones((8192, 1), bool), ones[0], ones, ones)
+    dx, _ = mode(
+        lambda *a: gradients(tw.where_v2, *a), np.ones((8192, 1), bool), ones[0], ones, ones
+    )
     assert dx.tolist() == [8192] * 3
 
 
@@ -138,7 +142,9 @@ def test_the_gradient_is_one_op_and_skips_an_input_that_needs_none():
         return tape.gradient(result, y, grad)
 
     full = tf.TensorSpec([4, 5])
-    traced = gradient.get_concrete_function(tf.TensorSpec([4, 5], tf.bool), full, tf.TensorSpec([5]), full)
+    traced = gradient.get_concrete_function(
+        tf.TensorSpec([4, 5], tf.bool), full, tf.TensorSpec([5]), full
+    )
     plumbing = ("Placeholder", "Const", "Identity")
     _, backward = (op for op in traced.graph.get_operations() if op.type not in plumbing)
     assert backward.type == "TfWhere>SelectV2Grad"

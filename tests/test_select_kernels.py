@@ -109,7 +109,9 @@ def test_writing_into_an_input_buffer_is_right_and_spares_live_tensors(shapes, r
         assert_same_bits(tensor.numpy(), array)
 
 
-@pytest.mark.parametrize("dtype", [*arrays.NUMBERS[1:], *arrays.FLOAT8, *arrays.FLOAT8_FNUZ], ids=dtype_name)
+@pytest.mark.parametrize(
+    "dtype", [*arrays.NUMBERS[1:], *arrays.FLOAT8, *arrays.FLOAT8_FNUZ], ids=dtype_name
+)
 def test_each_single_bit_of_a_condition_has_numpys_truth(dtype):
     bits = np.eye(8 * dtype.size + 1, 8 * dtype.size, dtype=np.uint8)
     numbers = np.packbits(np.tile(bits, (37, 1)), axis=1).view(dtype.as_numpy_dtype)[:, 0]

@@ -76,7 +76,9 @@ def test_nested_vectorized_maps_emit_no_loop():
 
     conditions = tf.constant(C, tf.float32)
     assert_same_bits(table(conditions, X), np.where(C[:, None], X, Y))
-    assert not any("While" in op for op in op_types(table.get_concrete_function(conditions, X).graph))
+    assert not any(
+        "While" in op for op in op_types(table.get_concrete_function(conditions, X).graph)
+    )
 
 
 @jit_or_not
@@ -154,7 +156,9 @@ def test_gradients_through_a_loop_whose_shapes_change():
 
         with tf.GradientTape() as tape:
             tape.watch([X, Y])
-            (result,) = tf.while_loop(lambda x: tf.shape(x)[0] < 8, step, [X], [tf.TensorShape([None, 3])])
+            (result,) = tf.while_loop(
+                lambda x: tf.shape(x)[0] < 8, step, [X], [tf.TensorShape([None, 3])]
+            )
         return tape.gradient(result, [X, Y])
 
     assert_like_stock(program)

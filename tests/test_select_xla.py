@@ -21,7 +21,9 @@ def test_select_and_its_neighbours_become_one_fusion():
     assert hlo[hlo.index("ENTRY") :].count(" fusion(") == 1
 
 
-@pytest.mark.parametrize("before_import", ["pass", "tf.function(tf.abs, jit_compile=True)(tf.ones(3) + 1)"])
+@pytest.mark.parametrize(
+    "before_import", ["pass", "tf.function(tf.abs, jit_compile=True)(tf.ones(3) + 1)"]
+)
 def test_it_compiles_whether_or_not_ops_ran_before_the_import(before_import):
     code = f"""
         import tensorflow as tf
@@ -33,7 +35,8 @@ def test_it_compiles_whether_or_not_ops_ran_before_the_import(before_import):
             ops = tf.load_op_library(tw.build_info()["library"])
             return tw.where_v2(x, x, 7), ops.tf_where_select_v2_grad(x > 0, x, shape, [2])[0]
 
-        print([t.numpy().tolist() for t in gradient(tf.constant([0.0, 2.0]), tf.ones([1], "int64"))])
+        results = gradient(tf.constant([0.0, 2.0]), tf.ones([1], "int64"))
+        print([t.numpy().tolist() for t in results])
     """
     assert processes.run_code(code).strip() == "[[7.0, 2.0], [2.0]]"
 
@@ -66,14 +69,21 @@ def first_rows(tensor, keep):
 @pytest.mark.parametrize("dynamic", list(itertools.product([False, True], repeat=3))[1:], ids=str)
 def test_dynamic_dimensions_broadcast_at_run_time(name, dynamic):
     rng = np.random.default_rng(0)
-    bounds = [bound if is_dynamic else 3 for bound, is_dynamic in zip((5, 4, 6), dynamic, strict=True)]
+    bounds = [
+        bound if is_dynamic else 3 for bound, is_dynamic in zip((5, 4, 6), dynamic, strict=True)
+    ]
     condition = np.arange(bounds[0]) % 2 == 0
     full = [condition[:, None] if name == "where_v2" else condition]
-    full += [np.float32(rng.integers(9, size=(n, side))) for n, side in zip(bounds[1:], (2, 1), strict=True)]
+    full += [
+        np.float32(rng.integers(9, size=(n, side)))
+        for n, side in zip(bounds[1:], (2, 1), strict=True)
+    ]
 
     @tf.function(jit_compile=True)
     def compiled(operands, keeps):
-        c, x, y = (first_rows(t, k) if d else t for t, k, d in zip(operands, keeps, dynamic, strict=True))
+        c, x, y = (
+            first_rows(t, k) if d else t for t, k, d in zip(operands, keeps, dynamic, strict=True)
+        )
         result = getattr(tw, name)(c, x, y)
         return result, *gradients(getattr(tw, name), c, x, y, result)
 

@@ -36,19 +36,28 @@ def _tidy_flags() -> list[str]:
         sys.exit("clang-tidy needs Highway's headers, which come with TensorFlow. Install it.")
     highway = Path(spec.origin).parent / "include/external/highway"
     # The system compiler's standard library, which the build uses too.
-    return ["-std=c++17", "-Wall", "-I.", f"-isystem{highway}", "--gcc-toolchain=/usr", "--sysroot=/"]
+    return [
+        "-std=c++17",
+        "-Wall",
+        "-I.",
+        f"-isystem{highway}",
+        "--gcc-toolchain=/usr",
+        "--sysroot=/",
+    ]
 
 
 def main() -> None:
     """The command line."""
-    prefix = conda_forge.install(f"clang-{_CLANG_VERSION}", [f"clang-tools={_CLANG_VERSION}", f"clang={_CLANG_VERSION}"])
+    prefix = conda_forge.install(
+        f"clang-{_CLANG_VERSION}", [f"clang-tools={_CLANG_VERSION}", f"clang={_CLANG_VERSION}"]
+    )
     if prefix is None:
         sys.exit("The C++ linters come from conda-forge. Install micromamba, mamba or conda.")
     fix = sys.argv[1:] == ["--fix"]
     action = ["-i"] if fix else ["--dry-run", "--Werror"]
     passed = [_passes(prefix / "bin/clang-format", *action, *_sources(".h", ".cc", ".cu"))]
     if not fix:
-        tidy, flags = [prefix / "bin/clang-tidy", "--quiet"], _tidy_flags()
+        tidy, flags = [str(prefix / "bin/clang-tidy"), "--quiet"], _tidy_flags()
         files = [name for name in _sources(".cc") if not name.startswith(_NEEDS_TENSORFLOW)]
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
             passed += pool.map(lambda name: _passes(*tidy, name, "--", *flags), files)

@@ -56,7 +56,7 @@ def kind_of_dtype(dtype: tf.DType) -> Kind:
 @functools.cache
 def _storage(dtype: tf.DType) -> np.dtype[Any]:
     """The plain NumPy dtype of the values. A quantized dtype's own is a record of one field."""
-    own = np.dtype(dtype.as_numpy_dtype)
+    own: np.dtype[Any] = np.dtype(dtype.as_numpy_dtype)
     return own[0] if own.names else own
 
 

@@ -7,6 +7,12 @@ import tensorflow as tf
 
 from tf_where import _backend, _tf_private
 from tf_where._literals import Kind, Literal, classify, common_dtype, kind_of_dtype
+from tf_where._tf_private import EagerTensor
+
+_NUMBERS = (float, int, bool)
+# Programs use a handful of constants. The limit is for those that never repeat one.
+_MAX_SCALARS = 256
+_scalars: dict[tuple[Any, ...], tf.Tensor] = {}
 
 
 def _to_tensor(operand: Any, dtype: tf.DType, function: str, argument: str) -> Any:
@@ -15,8 +21,30 @@ def _to_tensor(operand: Any, dtype: tf.DType, function: str, argument: str) -> A
     return _tf_private.constant(operand.to_array(dtype, function, argument), dtype)
 
 
+def _scalar_like(value: Any, tensor: tf.Tensor, function: str, argument: str) -> tf.Tensor:
+    """Converts a Python number. That costs more than a small select, so eager mode keeps them."""
+    placement = _tf_private.eager_placement()
+    # Unlike the value, its repr tells 1 from True and 0.0 from -0.0. NaNs all look alike.
+    key = repr(value), tensor.dtype, placement
+    scalar = _scalars.get(key)
+    if scalar is None:
+        scalar = _to_tensor(classify(value, function, argument), tensor.dtype, function, argument)
+        if placement is not None and value == value:
+            if len(_scalars) >= _MAX_SCALARS:
+                _scalars.clear()
+            _scalars[key] = scalar
+    return scalar
+
+
 def to_values(function: str, x: Any, y: Any) -> tuple[Any, Any]:
     """Converts the two branches of a select to tensors of one dtype."""
+    if type(x) is EagerTensor:
+        if type(y) is EagerTensor and x.dtype is y.dtype:
+            return x, y
+        if type(y) in _NUMBERS:
+            return x, _scalar_like(y, x, function, "y")
+    elif type(y) is EagerTensor and type(x) in _NUMBERS:
+        return _scalar_like(x, y, function, "x"), y
     x, y = classify(x, function, "x"), classify(y, function, "y")
     if isinstance(x, Literal):
         dtype = common_dtype(x, y) if isinstance(y, Literal) else y.dtype

@@ -10,10 +10,7 @@ from tf_where import _tf_private
 
 def any_ragged(*operands: Any) -> bool:
     """Whether one of the operands is ragged."""
-    return any(
-        type(each) is not _tf_private.EagerTensor and isinstance(each, tf.RaggedTensor)
-        for each in operands
-    )
+    return tf.RaggedTensor in map(type, operands)
 
 
 def select(

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import function_context
 from tensorflow.python.framework import device, ops
+from tensorflow.python.ops import control_flow_util
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.ops.ragged import ragged_tensor, ragged_tensor_shape
 
@@ -38,6 +39,19 @@ def constant(array: Any, dtype: tf.DType) -> tf.Tensor:
     return EagerTensor(array, ctx.device_name, dtype.as_datatype_enum)
 
 
+def eager_placement() -> tuple[int, str] | None:
+    """The runtime and device of a new eager tensor. None while a graph is being built."""
+    ctx = context.context()
+    return (ctx._id, ctx.device_name) if ctx.executing_eagerly() else None
+
+
+def is_tracing_for_xla() -> bool:
+    """Whether new ops are known to be compiled. A trace from outside may be compiled too."""
+    return not context.executing_eagerly() and bool(
+        control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph())
+    )
+
+
 def needs_gradient(op: tf.Operation, index: int) -> bool:
     """False if a tape knows that nothing asks for the gradient of this input."""
     return index not in (getattr(op, "skip_input_indices", None) or ())
@@ -62,8 +76,9 @@ def _graph_device_names(graph: tf.Graph) -> Iterator[str]:
 
 def scoped_device_type() -> str | None:
     """The device type that `tf.device` sets for a new op."""
-    if context.executing_eagerly():
-        return call_site_device_type()
+    ctx = context.context()
+    if ctx.executing_eagerly():
+        return _device_type(ctx.device_name)
     types = map(_device_type, _graph_device_names(ops.get_default_graph()))
     return next(filter(None, types), None)
 
@@ -76,7 +91,8 @@ def call_site_device_type() -> str | None:
 def device_types() -> set[str]:
     """The types of all devices in use. Does not start the runtime, which would fix them."""
     ctx = context.context()
-    return {d.device_type for d in ctx._logical_devices or ctx.get_visible_devices()}
+    devices = getattr(ctx, "_logical_devices", None) or ctx.get_visible_devices()
+    return {d.device_type for d in devices}
 
 
 def is_variable_creator_active(creator: Callable[..., Any]) -> bool:

@@ -83,6 +83,8 @@ struct CopySource {
   HWY_INLINE hn::Vec<Tag<kWidth>> Load(int64_t i) const {
     return input.Load(i, splat);
   }
+  // A copied row may end before the distance that a prefetch looks ahead.
+  HWY_INLINE void Prefetch(int64_t /*i*/) const {}
 
   Input<kWidth, kConstant> input;
   hn::Vec<Tag<kWidth>> splat = input.Splat();
@@ -97,6 +99,10 @@ struct BlendSource {
   HWY_INLINE hn::Vec<Tag<kWidth>> Load(int64_t i) const {
     return hn::IfThenElse(LoadIsFalse<kWidth>(condition + i), y.Load(i),
                           x.Load(i));
+  }
+  HWY_INLINE void Prefetch(int64_t i) const {
+    if (!kConstantX) PrefetchAhead(x.At(i));
+    if (!kConstantY) PrefetchAhead(y.At(i));
   }
 
   const uint8_t* condition;
@@ -136,6 +142,7 @@ HWY_INLINE void Write(const Source& source, uint8_t* out, int64_t size) {
     done = std::min(size, static_cast<int64_t>(-address % kCacheLine) / kWidth);
     WriteCached<kWidth>(source, out, 0, done);
     for (; done + kPerLine <= size; done += kPerLine) {
+      source.Prefetch(done);
       for (int64_t i = 0; i < kPerLine; i += lanes) {
         hn::Stream(hn::BitCast(bytes, source.Load(done + i)), bytes,
                    out + (done + i) * kWidth);

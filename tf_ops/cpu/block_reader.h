@@ -5,6 +5,7 @@
 #define TF_OPS_CPU_BLOCK_READER_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "tf_ops/core/broadcast_plan.h"
 #include "tf_ops/cpu/shuffle.h"
@@ -46,7 +47,7 @@ class BlockReader {
       return layout_.data_ + offset * layout_.width_;
     }
     // A short operand that repeats, such as a colour, is expanded only once.
-    if (offset != expanded_offset_) Expand(offset);
+    if (expanded_offset_ != offset) Expand(offset);
     return expanded_;
   }
 
@@ -54,7 +55,7 @@ class BlockReader {
   void Expand(int64_t offset);
 
   const BlockLayout& layout_;
-  int64_t expanded_offset_ = -1;
+  std::optional<int64_t> expanded_offset_;
   alignas(64) uint8_t expanded_[kMaxBytes];
 };
 

@@ -21,13 +21,15 @@ void Select(const SelectArgs& args, const Workers& workers) {
   const BlockLayout x(plan, tiling, kX, args.x, width);
   const BlockLayout y(plan, tiling, kY, args.y, width);
 
-  const int64_t traffic = plan.sizes[kCondition] +
-                          (plan.sizes[kX] + plan.sizes[kY] + plan.size) * width;
+  const int64_t read =
+      plan.sizes[kCondition] + (plan.sizes[kX] + plan.sizes[kY]) * width;
+  const int64_t written = plan.size * width;
+  PreferHugePages(args.out, written);
   // In place, the result's cache lines have just been read.
   const bool in_place = args.out == args.x || args.out == args.y;
   const Stores stores =
       in_place ? Stores::kCached
-               : ChooseStores(traffic, tiling.block_size() * width);
+               : ChooseStores(read, written, tiling.block_size() * width);
   const BlendFn blend = ChooseBlend(
       width, {condition.is_constant(), x.is_constant(), y.is_constant()},
       stores);
@@ -45,7 +47,7 @@ void Select(const SelectArgs& args, const Workers& workers) {
     }
     FinishStores(stores);
   };
-  ParallelFor(workers, grid.count(), traffic / grid.count(), run);
+  ParallelFor(workers, grid.count(), (read + written) / grid.count(), run);
 }
 
 }  // namespace tf_where::cpu

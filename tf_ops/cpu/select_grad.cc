@@ -73,14 +73,16 @@ class MaskedCopies {
         grad_(static_cast<const uint8_t*>(args.grad)) {
     const int results = (args.Copies(kX) ? 1 : 0) + (args.Copies(kY) ? 1 : 0);
     bytes_per_element_ = 1 + (1 + results) * width_;
-    stores_ = ChooseStores(args.plan.size * bytes_per_element_,
+    stores_ = ChooseStores(args.plan.size * (1 + width_),
+                           args.plan.size * results * width_,
                            tiling.block_size() * width_);
     for (const int operand : {kX, kY}) {
       if (!args.Copies(operand)) continue;
       auto* out = static_cast<uint8_t*>(args.result(operand));
-      const BlendFn blend =
-          ChooseBlend(width_, {constant_condition, operand == kY, operand == kX},
-                      out == grad_ ? Stores::kCached : stores_);
+      PreferHugePages(out, args.plan.size * width_);
+      const BlendFn blend = ChooseBlend(
+          width_, {constant_condition, operand == kY, operand == kX},
+          out == grad_ ? Stores::kCached : stores_);
       copies_[count_++] = {blend, operand, out};
     }
     // The copy that overwrites `grad` goes last.

@@ -1,4 +1,4 @@
-// How large results are written.
+// How kernels move data that is larger than the cache.
 
 #ifndef TF_OPS_CPU_STORES_H_
 #define TF_OPS_CPU_STORES_H_
@@ -16,11 +16,24 @@ enum class Stores : uint8_t {
   kStreamed,
 };
 
-// The better way for a kernel that reads and writes `traffic_bytes` in all,
-// and writes in runs of `run_bytes`.
-Stores ChooseStores(int64_t traffic_bytes, int64_t run_bytes);
+// The better way for a kernel that writes in runs of `run_bytes`.
+Stores ChooseStores(int64_t read_bytes, int64_t written_bytes,
+                    int64_t run_bytes);
 
 void FinishStores(Stores stores);
+
+// Call before the first write to a result. A large one often has no memory
+// behind it yet, and faulting that in 4 KiB at a time takes several times as
+// long as a select does.
+void PreferHugePages(void* result, int64_t bytes);
+
+// The hardware's own prefetcher stops at each page. This looks half a page on,
+// where there need be no data.
+inline void PrefetchAhead(const void* address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(
+      reinterpret_cast<uintptr_t>(address) + 2048));
+}
 
 }  // namespace tf_where::cpu
 

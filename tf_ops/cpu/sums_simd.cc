@@ -73,9 +73,9 @@ void AddWhereIs(const uint8_t* condition, const T* in, Sum<T>* out,
 template <typename T>
 void AddWhere(const uint8_t* condition, bool wanted, const void* values,
               void* sums, int64_t size) {
-  (wanted ? AddWhereIs<T, true> : AddWhereIs<T, false>)(
-      condition, static_cast<const T*>(values), static_cast<Sum<T>*>(sums),
-      size);
+  (wanted ? AddWhereIs<T, true>
+          : AddWhereIs<T, false>)(condition, static_cast<const T*>(values),
+                                  static_cast<Sum<T>*>(sums), size);
 }
 
 // Sums rows of 2, 3 or 4, a vector of rows at a time.
@@ -114,7 +114,8 @@ HWY_INLINE hn::TFromD<D> SumOfRow(D d, const hn::TFromD<D>* row, int64_t size) {
   }
   // The rest is the end of a vector that overlaps what is already summed.
   const auto seen = hn::FirstN(d, lanes - (size - i));
-  odd = hn::Add(odd, hn::IfThenZeroElse(seen, hn::LoadU(d, row + size - lanes)));
+  odd =
+      hn::Add(odd, hn::IfThenZeroElse(seen, hn::LoadU(d, row + size - lanes)));
   return hn::ReduceSum(d, hn::Add(even, odd));
 }
 

@@ -12,6 +12,9 @@ namespace {
 
 // From this many bytes on, a loop per row beats expanding the operands.
 constexpr int64_t kLongRowBytes = 256;
+// Out of the cache it takes longer rows, because each jump waits for memory.
+constexpr int64_t kLongColdRowBytes = 2048;
+constexpr int64_t kColdResultBytes = int64_t{8} << 20;
 // Up to this many rows, building the expansion tables costs more than it saves.
 constexpr int64_t kFewRows = 32;
 // A table costs as much to build as a few blocks cost to run, so a small tensor
@@ -36,7 +39,9 @@ Tiling Tiling::OfRows(const BroadcastPlan& plan, int64_t max_size) {
 }
 
 Tiling Tiling::Choose(const BroadcastPlan& plan, int width, int64_t max_size) {
-  if (plan.inner_extent() * width >= kLongRowBytes ||
+  const bool is_cold = plan.size * width >= kColdResultBytes;
+  if (plan.inner_extent() * width >=
+          (is_cold ? kLongColdRowBytes : kLongRowBytes) ||
       plan.size <= kFewRows * plan.inner_extent()) {
     return OfRows(plan, max_size);
   }

@@ -109,12 +109,11 @@ class SelectGradKernel : public OpKernel {
 
   absl::Status ReadShape(const Tensor& sizes, const char* argument,
                          TensorShape* shape) const {
-    if (sizes.dims() == 1 &&
-        TensorShape::BuildTensorShape(
-            {static_cast<const int64_t*>(sizes.data()),
-             static_cast<size_t>(sizes.NumElements())},
-            shape)
-            .ok()) {
+    if (sizes.dims() == 1 && TensorShape::BuildTensorShape(
+                                 {static_cast<const int64_t*>(sizes.data()),
+                                  static_cast<size_t>(sizes.NumElements())},
+                                 shape)
+                                 .ok()) {
       return absl::OkStatus();
     }
     return absl::InvalidArgumentError(absl::StrCat(

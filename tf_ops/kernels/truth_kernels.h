@@ -20,9 +20,9 @@ class IsNonzeroKernel : public OpKernel {
     Tensor* out = nullptr;
     OP_REQUIRES_OK(ctx, ctx->allocate_output(0, x.shape(), &out));
     if (x.NumElements() == 0) return;
-    OP_REQUIRES_OK(ctx, Device(ctx).Truth({TruthTestOf(x.dtype()),
-                                           x.NumElements(), x.data(),
-                                           BytesOf(*out)}));
+    OP_REQUIRES_OK(ctx,
+                   Device(ctx).Truth({TruthTestOf(x.dtype()), x.NumElements(),
+                                      x.data(), BytesOf(*out)}));
   }
 };
 

@@ -13,15 +13,31 @@ namespace tf_where {
 
 // Bools, and numbers of 1, 2, 4, 8 or 16 whole bytes.
 inline constexpr tensorflow::DataType kNumberTypes[] = {
-    tensorflow::DT_BOOL, tensorflow::DT_INT8, tensorflow::DT_INT16,
-    tensorflow::DT_INT32, tensorflow::DT_INT64, tensorflow::DT_UINT8,
-    tensorflow::DT_UINT16, tensorflow::DT_UINT32, tensorflow::DT_UINT64,
-    tensorflow::DT_HALF, tensorflow::DT_BFLOAT16, tensorflow::DT_FLOAT,
-    tensorflow::DT_DOUBLE, tensorflow::DT_COMPLEX64, tensorflow::DT_COMPLEX128,
-    tensorflow::DT_QINT8, tensorflow::DT_QINT16, tensorflow::DT_QINT32,
-    tensorflow::DT_QUINT8, tensorflow::DT_QUINT16, tensorflow::DT_FLOAT8_E5M2,
-    tensorflow::DT_FLOAT8_E4M3FN, tensorflow::DT_FLOAT8_E4M3FNUZ,
-    tensorflow::DT_FLOAT8_E4M3B11FNUZ, tensorflow::DT_FLOAT8_E5M2FNUZ};
+    tensorflow::DT_BOOL,
+    tensorflow::DT_INT8,
+    tensorflow::DT_INT16,
+    tensorflow::DT_INT32,
+    tensorflow::DT_INT64,
+    tensorflow::DT_UINT8,
+    tensorflow::DT_UINT16,
+    tensorflow::DT_UINT32,
+    tensorflow::DT_UINT64,
+    tensorflow::DT_HALF,
+    tensorflow::DT_BFLOAT16,
+    tensorflow::DT_FLOAT,
+    tensorflow::DT_DOUBLE,
+    tensorflow::DT_COMPLEX64,
+    tensorflow::DT_COMPLEX128,
+    tensorflow::DT_QINT8,
+    tensorflow::DT_QINT16,
+    tensorflow::DT_QINT32,
+    tensorflow::DT_QUINT8,
+    tensorflow::DT_QUINT16,
+    tensorflow::DT_FLOAT8_E5M2,
+    tensorflow::DT_FLOAT8_E4M3FN,
+    tensorflow::DT_FLOAT8_E4M3FNUZ,
+    tensorflow::DT_FLOAT8_E4M3B11FNUZ,
+    tensorflow::DT_FLOAT8_E5M2FNUZ};
 
 inline absl::Status CheckDtype(absl::string_view op, absl::string_view argument,
                                tensorflow::DataType dtype, bool takes_strings) {

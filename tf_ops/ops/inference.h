@@ -21,7 +21,8 @@ inline absl::Status ToPartialShape(ShapeHandle handle,
   if (!InferenceContext::RankKnown(handle)) return absl::OkStatus();
   std::vector<int64_t> dims(InferenceContext::Rank(handle));
   for (size_t d = 0; d < dims.size(); ++d) {
-    dims[d] = InferenceContext::Value(InferenceContext::DimKnownRank(handle, d));
+    dims[d] =
+        InferenceContext::Value(InferenceContext::DimKnownRank(handle, d));
   }
   return tensorflow::PartialTensorShape::BuildPartialTensorShape(dims, shape);
 }

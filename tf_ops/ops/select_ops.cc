@@ -48,27 +48,27 @@ absl::Status SelectGradShape(InferenceContext* c) {
 
 }  // namespace
 
-#define TF_WHERE_REGISTER_SELECT(name, alignment, doc)                    \
-  REGISTER_OP(name)                                                       \
-      .Input("condition: bool")                                           \
-      .Input("x: T")                                                      \
-      .Input("y: T")                                                      \
-      .Output("output: T")                                                \
-      .Attr("T: type")                              \
-      .SetShapeFn(SelectShape<alignment>)                                 \
-      .Doc(doc);                                                          \
-  REGISTER_OP(name "Grad")                                                \
-      .Input("condition: bool")                                           \
-      .Input("grad: T")                                                   \
-      .Input("x_shape: int64")                                            \
-      .Input("y_shape: int64")                                            \
-      .Output("dx: T")                                                    \
-      .Output("dy: T")                                                    \
-      .Attr("T: {half, bfloat16, float, double, complex64, complex128}")                              \
-      .Attr("need_dx: bool = true")                                       \
-      .Attr("need_dy: bool = true")                                       \
-      .SetShapeFn(SelectGradShape<alignment>)                             \
-      .Doc("The gradients of " name                                       \
+#define TF_WHERE_REGISTER_SELECT(name, alignment, doc)                   \
+  REGISTER_OP(name)                                                      \
+      .Input("condition: bool")                                          \
+      .Input("x: T")                                                     \
+      .Input("y: T")                                                     \
+      .Output("output: T")                                               \
+      .Attr("T: type")                                                   \
+      .SetShapeFn(SelectShape<alignment>)                                \
+      .Doc(doc);                                                         \
+  REGISTER_OP(name "Grad")                                               \
+      .Input("condition: bool")                                          \
+      .Input("grad: T")                                                  \
+      .Input("x_shape: int64")                                           \
+      .Input("y_shape: int64")                                           \
+      .Output("dx: T")                                                   \
+      .Output("dy: T")                                                   \
+      .Attr("T: {half, bfloat16, float, double, complex64, complex128}") \
+      .Attr("need_dx: bool = true")                                      \
+      .Attr("need_dy: bool = true")                                      \
+      .SetShapeFn(SelectGradShape<alignment>)                            \
+      .Doc("The gradients of " name                                      \
            " for x and y. One that is not needed is an empty vector.")
 
 TF_WHERE_REGISTER_SELECT(

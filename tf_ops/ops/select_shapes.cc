@@ -21,10 +21,10 @@ const char* FunctionName(Alignment alignment) {
 template <typename Shape>
 absl::Status ShapeError(Alignment alignment, const Shape& condition,
                         const Shape& x, const Shape& y, const char* problem) {
-  return absl::InvalidArgumentError(absl::StrCat(
-      FunctionName(alignment), ": the shapes of condition ",
-      condition.DebugString(), ", x ", x.DebugString(), " and y ",
-      y.DebugString(), " ", problem));
+  return absl::InvalidArgumentError(
+      absl::StrCat(FunctionName(alignment), ": the shapes of condition ",
+                   condition.DebugString(), ", x ", x.DebugString(), " and y ",
+                   y.DebugString(), " ", problem));
 }
 
 const char* Mismatch(Alignment alignment) {

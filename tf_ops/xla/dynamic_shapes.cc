@@ -50,7 +50,8 @@ XlaOp SumKeepingDims(XlaOp array, const std::vector<int64_t>& axes) {
 
 // Zeroes what lies past the size of each dynamic dimension.
 XlaOp ZeroPadding(XlaOp array, const Dims& dims) {
-  const xla::Shape indices = xla::ShapeUtil::MakeShape(xla::S32, BoundsOf(dims));
+  const xla::Shape indices =
+      xla::ShapeUtil::MakeShape(xla::S32, BoundsOf(dims));
   for (size_t d = 0; d < dims.size(); ++d) {
     if (!dims[d].is_dynamic()) continue;
     const XlaOp inside =
@@ -143,7 +144,8 @@ XlaOp BroadcastToBounds(XlaOp array, int first, const Dims& result) {
     bounds[d] = result[first + d].bound;
     array = Resize(array, d, dims[d].bound, bounds[d]);
     if (bounds[d] <= 1) continue;
-    const XlaOp repeated = BroadcastAt(Resize(array, d, bounds[d], 1), 0, bounds);
+    const XlaOp repeated =
+        BroadcastAt(Resize(array, d, bounds[d], 1), 0, bounds);
     array = xla::Select(IsOne(dims[d].size), repeated, array);
   }
   return BroadcastAt(array, first, BoundsOf(result));

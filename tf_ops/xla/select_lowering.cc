@@ -20,6 +20,13 @@ xla::PrimitiveType BitsType(xla::PrimitiveType type) {
       xla::primitive_util::BitWidth(type));
 }
 
+// XLA's select reads only the lowest bit of a bool, but its conversion keeps
+// the whole byte.
+XlaOp IsTrue(XlaOp condition) {
+  return xla::Gt(xla::ConvertElementType(condition, xla::U8),
+                 xla::Zero(condition.builder(), xla::U8));
+}
+
 // Checks the operands' shapes and lines them up with the result.
 class Broadcast {
  public:
@@ -40,7 +47,7 @@ class Broadcast {
   const Dims& dims() const { return dims_; }
 
   XlaOp Condition(XlaOp condition) const {
-    return BroadcastToBounds(condition, condition_first_, dims_);
+    return BroadcastToBounds(IsTrue(condition), condition_first_, dims_);
   }
   XlaOp Values(XlaOp values) const {
     return BroadcastToBounds(values, First(DimsOf(values)), dims_);
@@ -66,10 +73,9 @@ class SelectLowering : public XlaOpKernel {
     Broadcast broadcast;
     OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(condition), DimsOf(x),
                                        DimsOf(y)));
-    // XLA computes these types in a wider one, and loses NaN payloads that way.
+    // XLA may widen float8 to compute on it, and lose NaN payloads that way.
     const xla::PrimitiveType type = ctx->input_xla_type(kX);
-    const bool as_bits =
-        type == xla::BF16 || xla::primitive_util::IsF8Type(type);
+    const bool as_bits = xla::primitive_util::IsF8Type(type);
     if (as_bits) {
       x = xla::BitcastConvertType(x, BitsType(type));
       y = xla::BitcastConvertType(y, BitsType(type));
@@ -146,7 +152,7 @@ class IsNonzeroLowering : public XlaOpKernel {
     const XlaOp x = ctx->Input(0);
     const tensorflow::DataType dtype = ctx->input_type(0);
     if (dtype == tensorflow::DT_BOOL) {
-      ctx->SetOutput(0, x);
+      ctx->SetOutput(0, IsTrue(x));
     } else if (tensorflow::DataTypeIsComplex(dtype)) {
       const tensorflow::DataType part = dtype == tensorflow::DT_COMPLEX64
                                             ? tensorflow::DT_FLOAT

@@ -5,11 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _dtypes, _shapes
+from tf_where import _dtypes, _shapes, _tf_private
 from tf_where._stock import checks
 
 # The most dimensions that the stock kernel broadcasts.
 _MAX_STOCK_RANK = 8
+# What a higher or unknown rank keeps. It leaves room for the dimensions of `tf.vectorized_map`.
+_KEPT_RANK = 5
 
 
 def _static_shape(
@@ -38,43 +40,46 @@ def _static_shape(
     return shape
 
 
-def _select_by_gather(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    """For the ranks and dtypes that the stock kernel lacks. Only `tf.tile` takes any rank."""
+def _select_any_rank(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """Tiles all but the last dimensions, and makes them one. At low ranks that only reshapes."""
     shapes = [tf.shape(each, out_type=tf.int64) for each in (condition, x, y)]
     shape = tf.broadcast_dynamic_shape(shapes[0], tf.broadcast_dynamic_shape(*shapes[1:]))
+    rank = tf.maximum(tf.size(shape, tf.int32), _KEPT_RANK)
+    first = shape[: rank - _KEPT_RANK]
 
-    def spread(tensor: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
-        own = tf.concat([tf.ones([tf.size(shape) - tf.size(own)], tf.int64), own], 0)
-        repeats = tf.where(tf.equal(own, 1), shape, tf.ones_like(shape))
-        return tf.reshape(tf.tile(tf.reshape(tensor, own), repeats), [-1])
+    def fold(tensor: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+        own = tf.concat([tf.ones([rank - tf.size(own, tf.int32)], tf.int64), own], 0)
+        repeats = tf.where(tf.equal(own[:-_KEPT_RANK], 1), first, tf.ones_like(first))
+        repeats = tf.concat([repeats, tf.ones([_KEPT_RANK], tf.int64)], 0)
+        tiled = tf.tile(tf.reshape(tensor, own), repeats)
+        return tf.reshape(tiled, tf.concat([[tf.reduce_prod(first)], own[-_KEPT_RANK:]], 0))
 
-    x_size, y_size = (tf.reduce_prod(own) for own in shapes[1:])
-    sources = tf.where(
-        spread(condition, shapes[0]),
-        spread(tf.range(x_size), shapes[1]),
-        spread(tf.range(y_size) + x_size, shapes[2]),
+    return tf.reshape(tf.where(*map(fold, (condition, x, y), shapes)), shape)
+
+
+def _select_by_gather(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """For the dtypes that the stock kernel lacks: selects positions, then fetches the values."""
+    x_size, y_size = (tf.size(each, tf.int64) for each in (x, y))
+    sources = _select_trailing(
+        condition,
+        tf.reshape(tf.range(x_size), _shapes.shape_of(x)),
+        tf.reshape(tf.range(y_size) + x_size, _shapes.shape_of(y)),
     )
-    values = tf.concat([tf.reshape(x, [-1]), tf.reshape(y, [-1])], 0)
-    return tf.reshape(tf.gather(values, sources), shape)
+    return tf.gather(tf.concat([tf.reshape(x, [-1]), tf.reshape(y, [-1])], 0), sources)
 
 
 def _select_trailing(
     condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, name: str | None = None
 ) -> tf.Tensor:
-    rank = _shapes.max_rank(*map(_shapes.rank_of, (condition, x, y)))
-    if x.dtype.is_quantized or x.dtype in _dtypes.FLOAT8:
-        result = _select_by_gather(condition, x, y)
-    elif not isinstance(rank, int):
-        result = tf.cond(
-            rank <= _MAX_STOCK_RANK,
-            lambda: tf.where(condition, x, y),
-            lambda: _select_by_gather(condition, x, y),
-        )
-    elif rank > _MAX_STOCK_RANK:
-        result = _select_by_gather(condition, x, y)
-    else:
-        return tf.where(condition, x, y, name=name)
-    return tf.identity(result, name=name)
+    in_xla = _tf_private.is_tracing_for_xla()
+    if in_xla:  # XLA's select reads only the lowest bit of a bool.
+        condition = tf.cast(condition, tf.uint8) > 0
+    if (x.dtype.is_quantized or x.dtype in _dtypes.FLOAT8) and not in_xla:
+        return tf.identity(_select_by_gather(condition, x, y), name=name)
+    ranks = [each.shape.rank for each in (condition, x, y)]
+    if None in ranks or max(ranks) > _MAX_STOCK_RANK:
+        return tf.identity(_select_any_rank(condition, x, y), name=name)
+    return tf.where(condition, x, y, name=name)
 
 
 def _with_float32_sums(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
@@ -100,9 +105,7 @@ def select(
         rank = _shapes.max_rank(_shapes.rank_of(x), _shapes.rank_of(y))
         condition = _shapes.align_leading(condition, rank)
     has_sums = not (shape.is_fully_defined() and x.shape == y.shape == shape)
-    # `tf.reduce_sum` widens bfloat16 by itself, but the gradient of a gather does not.
-    is_plain = shape.rank is not None and shape.rank <= _MAX_STOCK_RANK
-    if has_sums and (x.dtype == tf.float16 or (x.dtype == tf.bfloat16 and not is_plain)):
+    if has_sums and x.dtype == tf.float16:  # `tf.reduce_sum` widens bfloat16 by itself.
         result = tf.identity(_with_float32_sums(condition, x, y), name=name)
     else:
         result = _select_trailing(condition, x, y, name)
