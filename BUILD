@@ -1,3 +1,4 @@
+load("@cuda//:toolkit.bzl", "CUDA_ENABLED")
 load("@tensorflow//:version.bzl", "TENSORFLOW_VERSION")
 
 cc_binary(
@@ -12,6 +13,7 @@ cc_binary(
     deps = [
         "//tf_ops:library_info",
         "//tf_ops/kernels",
+        "//tf_ops/kernels:gpu_kernels",
         "//tf_ops/ops",
         "//tf_ops/xla",
     ],
@@ -21,5 +23,8 @@ cc_binary(
 genrule(
     name = "manifest",
     outs = ["_libtf_where.json"],
-    cmd = "echo '{}' > $@".format(json.encode({"tensorflow": TENSORFLOW_VERSION})),
+    cmd = "echo '{}' > $@".format(json.encode({
+        "tensorflow": TENSORFLOW_VERSION,
+        "cuda": CUDA_ENABLED,
+    })),
 )

@@ -12,7 +12,7 @@ endif
 
 RUN := PYTHONPATH=python TF_CPP_MIN_LOG_LEVEL=2 $(PYTHON)
 
-.PHONY: build demo test bench lint format wheel check-wheel clean
+.PHONY: build demo test test-cuda bench lint format wheel check-wheel clean
 
 build: $(ENVIRONMENT)
 	$(PYTHON) -m tools.build_library
@@ -22,6 +22,12 @@ demo: build
 
 test: build
 	$(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+# Builds with CUDA into a copy of the package, and checks what needs no GPU.
+test-cuda: $(ENVIRONMENT)
+	rm -rf build/cuda && mkdir -p build/cuda && cp -r python/tf_where build/cuda/
+	TF_WHERE_CUDA=1 $(PYTHON) -m tools.build_library build/cuda/tf_where
+	$(PYTHON) -m pytest -q --override-ini="pythonpath=build/cuda ." tests/cuda $(ARGS)
 
 bench: build
 	$(RUN) -m benchmarks $(ARGS)

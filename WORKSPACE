@@ -8,3 +8,7 @@ local_repository(
 load("//bazel:tensorflow.bzl", "installed_tensorflow")
 
 installed_tensorflow(name = "tensorflow")
+
+load("//bazel:cuda_toolkit.bzl", "cuda_toolkit")
+
+cuda_toolkit(name = "cuda")

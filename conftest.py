@@ -19,8 +19,12 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-# Tests start other processes, which need a share of the GPU.
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+if tw.build_info()["cuda"]:
+    # Tests start other processes, which need a share of the GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+else:
+    # With a GPU in sight, a CPU-only build would run every test on the stock forms.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(autouse=True, scope="session")

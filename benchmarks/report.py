@@ -1,8 +1,8 @@
-"""Markdown tables and the chart."""
+"""What the CPU suites report: times, the machine and the chart."""
 
 import os
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,12 @@ from matplotlib.figure import Figure
 
 import tf_where as tw
 from benchmarks import peers
+from benchmarks.tables import table
 
 OURS = "tf_where"
 
 # Milliseconds, by workload and then by rival.
 Times = Mapping[str, Mapping[str, float]]
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A Markdown table."""
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def times_table(times: Times, baseline: str) -> str:
@@ -36,16 +31,6 @@ def times_table(times: Times, baseline: str) -> str:
         for workload, row in times.items()
     ]
     return table(["workload", *names, f"gain on {baseline}"], rows)
-
-
-def target(measure: str, goal: str, measured: str, met: bool) -> list[str]:
-    """A row for `targets_table`."""
-    return [measure, goal, measured, "yes" if met else "**no**"]
-
-
-def targets_table(rows: Iterable[Sequence[str]]) -> str:
-    """Each target beside what was measured."""
-    return table(["measure", "target", "measured", "met"], rows)
 
 
 def machine() -> str:

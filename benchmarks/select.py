@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 import tf_where as tw
-from benchmarks import memory, report, stream
+from benchmarks import memory, report, stream, tables
 from benchmarks.peers import jax, torch
 from benchmarks.report import OURS, Times
 from benchmarks.timing import geometric_mean, race
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS, Workload, sum_to_shape
 
 Calls = dict[str, Callable[[], Any]]
 
@@ -48,13 +48,11 @@ def _forward_calls(operands: tuple[np.ndarray, ...]) -> Calls:
     return calls
 
 
-def _limit_calls(work: Workload, operands: tuple[np.ndarray, ...]) -> Calls:
-    condition, *values = operands
-    # A condition for whole rows spares the half of each input that it does not select.
-    spares = condition.shape[-1] == 1 and work.shape[-1] * values[0].itemsize >= 256
-    read = [condition.nbytes, *(each.nbytes // (2 if spares else 1) for each in values)]
+def _limit_calls(work: Workload) -> Calls:
     return {
-        f"{name} {non_temporal}": stream.loop(read, work.result_bytes, non_temporal, outputs)
+        f"{name} {non_temporal}": stream.loop(
+            work.read_bytes, work.result_bytes, non_temporal, outputs
+        )
         for name, outputs in _LIMITS.items()
         for non_temporal in (False, True)
     }
@@ -65,7 +63,7 @@ def _time_forward(work: Workload) -> dict[str, float]:
     calls = _forward_calls(operands)
     for name, call in calls.items():
         np.testing.assert_array_equal(call(), calls["NumPy"](), err_msg=name, strict=True)
-    times = race(calls | _limit_calls(work, operands))
+    times = race(calls | _limit_calls(work))
     for name in _LIMITS:
         times[name] = min(times.pop(f"{name} {non_temporal}") for non_temporal in (False, True))
     return times
@@ -105,13 +103,10 @@ def _backward_calls(work: Workload) -> Calls:
 def _time_backward(work: Workload) -> dict[str, float]:
     calls = _backward_calls(work)
     condition, grad = work.operands()[0], work.values(work.shape, 3).astype(np.float64)
-    expected = []
-    for terms, shape in (
-        (np.where(condition, grad, 0), work.x),
-        (np.where(condition, 0, grad), work.y),
-    ):
-        padded = (1,) * (terms.ndim - len(shape)) + shape
-        expected.append(terms.sum(tuple(np.flatnonzero(np.equal(padded, 1)))).reshape(shape))
+    expected = [
+        sum_to_shape(np.where(condition, grad, 0), work.x),
+        sum_to_shape(np.where(condition, 0, grad), work.y),
+    ]
     for name, call in calls.items():
         for result, want in zip(call(), expected, strict=True):
             tolerance = 1e-4 * math.sqrt(grad.size / want.size)
@@ -162,7 +157,7 @@ def _targets(forward: Times, backward: Times) -> list[list[str]]:
     shares = memory.in_tracking_process(memory_shares)
     small = [_small_call_ratio(y) for y in (tf.zeros(8), 0.0)]
     xla = [geometric_mean(_gains(t, _STOCK_XLA, _OURS_XLA).values()) for t in (forward, backward)]
-    row = report.target
+    row = tables.target
     return [
         row("forward, geometric mean against `tf.where`", "3x or more", f"{mean:.1f}x", mean >= 3),
         row(
@@ -224,7 +219,7 @@ def run(folder: Path) -> str:
         [
             "# Select: results",
             report.machine(),
-            report.targets_table(_targets(forward, backward)),
+            tables.targets_table(_targets(forward, backward)),
             "## Forward, in ms",
             report.times_table(forward, _STOCK),
             "## Gradient for x and y, in ms",

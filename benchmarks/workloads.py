@@ -8,6 +8,13 @@ import numpy as np
 Shape = tuple[int, ...]
 
 
+def sum_to_shape(terms: np.ndarray, shape: Shape) -> np.ndarray:
+    """The reverse of broadcasting, in float64."""
+    padded = (1,) * (terms.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, side in enumerate(padded) if side == 1)
+    return np.asarray(terms.sum(axes, np.float64)).reshape(shape)
+
+
 @dataclasses.dataclass(frozen=True)
 class Workload:
     """A select on random values, with a random condition that is half true."""
@@ -27,6 +34,15 @@ class Workload:
     def result_bytes(self) -> int:
         """The result's size."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def read_bytes(self) -> list[int]:
+        """How much of the condition, x and y any select must read."""
+        width = np.dtype(self.dtype).itemsize
+        # A condition for long rows spares the half of each input that it does not select.
+        spares = self.condition[-1] == 1 and self.shape[-1] * width >= 256
+        values = (math.prod(shape) * width // (2 if spares else 1) for shape in (self.x, self.y))
+        return [math.prod(self.condition), *values]
 
     @property
     def has_gradient(self) -> bool:

@@ -17,11 +17,13 @@ def test_where_is_where_v2():
 
 
 def test_values_move_bit_for_bit(mode):
-    # No stock kernel moves the fnuz types. XLA has no strings and no 16-bit quantized types.
+    # No stock kernel moves the fnuz types. XLA has no strings and no 16-bit quantized types,
+    # and its own select merges the NaNs of float8_e5m2.
     dtypes = [
         dtype
         for dtype in arrays.VALUES
         if not ((mode.portable or mode.batched) and dtype in arrays.FLOAT8_FNUZ)
+        and not (mode.portable and mode.xla and dtype.name == "float8_e5m2")
         and not (mode.xla and dtype in (tf.string, tf.qint16, tf.quint16))
     ]
     rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import bazel
+from tools import bazel, cuda
 
 _OUTPUTS = ("_libtf_where.so", "_libtf_where.json")
 _HAS_TENSORFLOW = "import importlib.util as u; raise SystemExit(u.find_spec('tensorflow') is None)"
@@ -35,6 +35,8 @@ def build(folder: Path) -> None:
         f"--repo_env=TF_WHERE_PYTHONPATH={search_path}",
         "--repo_env=PYTHONNOUSERSITE=",
     ]
+    if cuda.is_requested():
+        flags.append(f"--repo_env=CUDA_HOME={cuda.home()}")
     bazel.run("build", *flags, *(f"//:{name}" for name in _OUTPUTS))
     built = Path(bazel.run("info", *flags, "bazel-bin", capture=True).strip())
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,20 +1,21 @@
 """Runs clang-format on all C++, and clang-tidy on what needs no TensorFlow.
 
+clang-tidy reads the CUDA kernels as the simulated grid does: as plain C++.
+
 `python -m tools.lint_cpp --fix` formats the files and checks nothing.
 """
 
 import concurrent.futures
-import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from tools import conda_forge
+from tools import conda_forge, cuda, highway
 from tools.bazel import ROOT
 
 _CLANG_VERSION = "22.1.0"
-_FOLDERS = ("tf_ops", "tests", "benchmarks")
+_FOLDERS = ("tf_ops", "tests", "benchmarks", "gpu_check")
 _NEEDS_TENSORFLOW = ("tf_ops/kernels", "tf_ops/ops", "tf_ops/xla")
 
 
@@ -31,16 +32,14 @@ def _passes(*command: str | Path) -> bool:
 
 
 def _tidy_flags() -> list[str]:
-    spec = importlib.util.find_spec("tensorflow")
-    if spec is None or spec.origin is None:
-        sys.exit("clang-tidy needs Highway's headers, which come with TensorFlow. Install it.")
-    highway = Path(spec.origin).parent / "include/external/highway"
     # The system compiler's standard library, which the build uses too.
     return [
         "-std=c++17",
         "-Wall",
         "-I.",
-        f"-isystem{highway}",
+        f"-isystem{highway.include_dir()}",
+        f"-isystem{cuda.include_dir()}",
+        "-xc++",
         "--gcc-toolchain=/usr",
         "--sysroot=/",
     ]
@@ -58,7 +57,7 @@ def main() -> None:
     passed = [_passes(prefix / "bin/clang-format", *action, *_sources(".h", ".cc", ".cu"))]
     if not fix:
         tidy, flags = [str(prefix / "bin/clang-tidy"), "--quiet"], _tidy_flags()
-        files = [name for name in _sources(".cc") if not name.startswith(_NEEDS_TENSORFLOW)]
+        files = [name for name in _sources(".cc", ".cu") if not name.startswith(_NEEDS_TENSORFLOW)]
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
             passed += pool.map(lambda name: _passes(*tidy, name, "--", *flags), files)
     sys.exit(0 if all(passed) else "The C++ linters found problems.")

@@ -4,3 +4,9 @@ tf_where_library(
     name = "core",
     hdrs = glob(["*.h"]),
 )
+
+filegroup(
+    name = "headers",
+    srcs = glob(["*.h"]),
+    visibility = ["//tf_ops/cuda:__pkg__"],
+)

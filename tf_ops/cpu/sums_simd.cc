@@ -158,7 +158,17 @@ void Round(const void* sums, void* values, int64_t size) {
     auto* out = static_cast<T*>(values);
     ForEachVector<float>(size, [=](auto d, int64_t i) HWY_ATTR {
       const hn::Rebind<T, decltype(d)> narrow;
-      hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(d, in + i)), narrow, out + i);
+      const auto wide = hn::LoadU(d, in + i);
+      // Without F16C, Highway rounds a NaN to an infinite float16. Setting the
+      // quiet bit makes it a NaN again.
+      const hn::RebindToSigned<decltype(d)> words;
+      const hn::RebindToUnsigned<decltype(narrow)> halves;
+      const auto quiet = hn::IfThenElseZero(
+          hn::RebindMask(words, hn::IsNaN(wide)),
+          hn::Set(words, std::is_same_v<T, hwy::float16_t> ? 0x200 : 0));
+      const auto bits = hn::Or(hn::BitCast(halves, hn::DemoteTo(narrow, wide)),
+                               hn::DemoteTo(halves, quiet));
+      hn::StoreU(hn::BitCast(narrow, bits), narrow, out + i);
     });
   } else {
     std::memcpy(values, sums, size * sizeof(T));

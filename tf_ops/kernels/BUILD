@@ -1,3 +1,4 @@
+load("@cuda//:toolkit.bzl", "CUDA_ENABLED")
 load("//bazel:defs.bzl", "tf_where_library")
 
 tf_where_library(
@@ -9,5 +10,12 @@ tf_where_library(
         "//tf_ops/ops",
         "@tensorflow",
     ],
+    alwayslink = True,
+)
+
+tf_where_library(
+    name = "gpu_kernels",
+    srcs = ["gpu_kernels.cc"] if CUDA_ENABLED else [],
+    deps = [":kernels"] + (["//tf_ops/cuda"] if CUDA_ENABLED else []),
     alwayslink = True,
 )

@@ -1,0 +1,57 @@
+"""Compiles .cu files with nvcc."""
+
+load("@cuda//:toolkit.bzl", "CUDA_ENABLED", "NVCC", "NVCC_VERSION")
+
+# Machine code for Turing to Hopper, and PTX that newer drivers compile.
+_GENCODES = ["-gencode=arch=compute_{0},code=sm_{0}".format(sm) for sm in [75, 80, 86, 89]] + [
+    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+]
+
+def _nvcc_object(ctx):
+    compiler = ctx.toolchains["@bazel_tools//tools/cpp:toolchain_type"].cc.compiler_executable
+    out = ctx.actions.declare_file(ctx.label.name + ".pic.o")
+    ctx.actions.run(
+        executable = NVCC,
+        arguments = _GENCODES + [
+            "-std=c++17",
+            "-O3",
+            "-I.",
+            "--compiler-bindir=" + compiler,
+            "--compiler-options=-fPIC,-fvisibility=hidden",
+            "--compile",
+            ctx.file.src.path,
+            "--output-file=" + out.path,
+        ],
+        inputs = [ctx.file.src] + ctx.files.hdrs,
+        outputs = [out],
+        # The version is here so that an upgrade in place recompiles.
+        env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "NVCC_VERSION": NVCC_VERSION},
+        mnemonic = "Nvcc",
+        progress_message = "Compiling %{input} with nvcc",
+    )
+    return DefaultInfo(files = depset([out]))
+
+nvcc_object = rule(
+    implementation = _nvcc_object,
+    attrs = {
+        "src": attr.label(allow_single_file = [".cu"]),
+        "hdrs": attr.label_list(allow_files = [".h"]),
+    },
+    toolchains = ["@bazel_tools//tools/cpp:toolchain_type"],
+)
+
+def cuda_library(name, srcs, hdrs):
+    """A C++ library of .cu files and the static runtime. Absent unless TF_WHERE_CUDA=1."""
+    if not CUDA_ENABLED:
+        return
+    objects = [src.replace(".", "_") for src in srcs]
+    for object, src in zip(objects, srcs):
+        nvcc_object(name = object, src = src, hdrs = hdrs)
+    native.cc_library(
+        name = name,
+        srcs = objects,
+        hdrs = hdrs,
+        linkstatic = True,
+        visibility = ["//:__subpackages__"],
+        deps = ["@cuda//:runtime"],
+    )

@@ -1,0 +1,1 @@
+"""Checks and benchmarks the CUDA kernels, with neither TensorFlow nor Bazel."""

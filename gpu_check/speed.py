@@ -1,0 +1,165 @@
+"""The select workloads, scaled past the L2 cache, against a copy, PyTorch and JAX."""
+
+import dataclasses
+import importlib
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.tables import table, target, targets_table
+from benchmarks.timing import geometric_mean
+from benchmarks.workloads import WORKLOADS, Workload, sum_to_shape
+from gpu_check.kernels import Kernels
+from gpu_check.memory import Buffer, Device
+
+# Calls are queued back to back, so that the GPU never waits for Python.
+_QUEUED_CALLS = 20
+_ROUNDS = 5
+
+
+def _scaled(work: Workload, scale: int) -> Workload:
+    """Lengthens the first dimension of the result."""
+    first = len(work.shape), work.shape[0]
+
+    def grow(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0] * scale, *shape[1:]) if (len(shape), *shape[:1]) == first else shape
+
+    return dataclasses.replace(work, condition=grow(work.condition), x=grow(work.x), y=grow(work.y))
+
+
+class Bench:
+    """Milliseconds per call, with each result checked."""
+
+    def __init__(self, kernels: Kernels, device: Device) -> None:
+        self.kernels, self.device = kernels, device
+        self.place = "cpu" if device.architecture is None else "cuda"
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        os.environ.setdefault("JAX_PLATFORMS", self.place)
+        self.torch = self._peer("torch", lambda torch: torch.zeros(1, device=self.place))
+        self.jax = self._peer("jax", lambda jax: jax.numpy.zeros(1))
+
+    @staticmethod
+    def _peer(name: str, use: Callable[[Any], object]) -> Any:
+        try:
+            module = importlib.import_module(name)
+            use(module)
+        except Exception as error:  # Not installed, or built without CUDA.
+            print(f"{name} is left out: {error}")
+            return None
+        return module
+
+    def time(self, call: Callable[[], Any]) -> float:
+        """The median of several rounds, after one that warms up."""
+        # On the host, this only shows that the script works.
+        count, calls = (_ROUNDS, _QUEUED_CALLS) if self.device.architecture else (1, 1)
+        rounds = []
+        for _ in range(count + 1):
+            start = time.perf_counter()
+            for _ in range(calls):
+                result = call()
+            if hasattr(result, "block_until_ready"):
+                result.block_until_ready()
+            self.device.synchronize()
+            rounds.append(time.perf_counter() - start)
+        return 1e3 * statistics.median(rounds[1:]) / calls
+
+    def copy_bandwidth(self, size: int) -> float:
+        """Bytes read and written per millisecond, by the library's copy within the device."""
+        source, copy = (self.device.upload(np.ones(size, np.uint8)) for _ in range(2))
+        return 2 * size / self.time(lambda: copy.__setitem__(Ellipsis, source))
+
+    def forward(self, work: Workload) -> dict[str, float]:
+        """Ours and the peers'."""
+        arrays = work.operands()
+        expected = np.where(*arrays)
+        buffers = [Buffer(self.device, each) for each in arrays]
+        buffers.append(Buffer.poisoned(self.device, work.shape, work.dtype))
+        shapes = [work.condition, work.x, work.y]
+        launch = self.kernels.select(shapes, expected.itemsize, *(b.address for b in buffers))
+        times = {"tf_where": self.time(launch)}
+        results = [buffers[-1].read()]
+        if self.torch:
+            tensors = [self.torch.tensor(each, device=self.place) for each in arrays]
+            times["PyTorch"] = self.time(lambda: self.torch.where(*tensors))
+            results.append(self.torch.where(*tensors).cpu().numpy())
+        if self.jax:
+            placed, where = self.jax.device_put(arrays), self.jax.jit(self.jax.numpy.where)
+            times["JAX"] = self.time(lambda: where(*placed))
+            results.append(np.asarray(where(*placed)))
+        if not all(np.array_equal(result, expected) for result in results):
+            raise AssertionError(f"{work.name}: a result differs from NumPy's")
+        return times
+
+    def backward(self, work: Workload) -> dict[str, float]:
+        """Ours and PyTorch's, for both x and y."""
+        condition, x, y = work.operands()
+        grad = work.values(work.shape, 3)
+        buffers = [Buffer(self.device, condition), Buffer(self.device, grad)]
+        buffers += [Buffer.poisoned(self.device, each.shape, work.dtype) for each in (x, y)]
+        shapes = [work.condition, work.x, work.y]
+        size, bind = self.kernels.select_grad(shapes, work.dtype, *(b.address for b in buffers))
+        scratch = Buffer.poisoned(self.device, size, np.uint8)
+        times = {"tf_where": self.time(bind(scratch.address))}
+        for result, mask, shape in zip(
+            buffers[2:], (condition, ~condition), shapes[1:], strict=True
+        ):
+            expected = np.where(mask, grad, 0)
+            if shape != work.shape:
+                expected = sum_to_shape(expected, shape)
+            tolerance = 1e-4 * math.sqrt(grad.size / expected.size)
+            if not np.abs(result.read() - expected).max() <= tolerance:
+                raise AssertionError(f"{work.name}: a gradient differs from NumPy's")
+        if self.torch:
+            c, *values, g = (
+                self.torch.tensor(a, device=self.place) for a in (condition, x, y, grad)
+            )
+            out = self.torch.where(c, *(each.requires_grad_() for each in values))
+            pull = self.torch.autograd.grad
+            times["PyTorch"] = self.time(lambda: pull(out, values, g, retain_graph=True))
+        return times
+
+
+def run(kernels: Kernels, device: Device, scale: int) -> str:
+    """Markdown tables of the times, and of each target."""
+    bench = Bench(kernels, device)
+    bandwidth = bench.copy_bandwidth(scale << 24)
+    rows, shares, leads, gains = [], [], [], []
+    for work in (_scaled(each, scale) for each in WORKLOADS if "cache" not in each.name):
+        print(f"timing {work.name}", flush=True)
+        forward = bench.forward(work)
+        backward = bench.backward(work) if work.has_gradient else {}
+        ours = forward["tf_where"]
+        shares.append((sum(work.read_bytes) + work.result_bytes) / ours / bandwidth)
+        leads += [peer / ours for name, peer in forward.items() if name != "tf_where"]
+        if "PyTorch" in backward and not work.x == work.y == work.shape:
+            gains.append(backward["PyTorch"] / backward["tf_where"])
+        cells = [forward.get(name) for name in ("tf_where", "PyTorch", "JAX")]
+        cells += [backward.get(name) for name in ("tf_where", "PyTorch")]
+        rows.append([work.name, f"{shares[-1]:.0%}", *(f"{t:.3g}" if t else "" for t in cells)])
+
+    def worst(measure: str, goal: float, ratios: list[float]) -> list[str]:
+        if not ratios:
+            return [measure, f"{goal}x or more", "not measured", ""]
+        measured = f"worst {min(ratios):.2f}x, geometric mean {geometric_mean(ratios):.2f}x"
+        return target(measure, f"{goal}x or more", measured, min(ratios) >= goal)
+
+    header = ["workload", "share of a copy's bandwidth", "tf_where", "PyTorch", "JAX"]
+    return "\n\n".join(
+        [
+            f"On {device.name}, at {scale} times the CPU's sizes, in ms. "
+            f"A copy moves {bandwidth / 1e6:.0f} GB/s.",
+            table([*header, "gradient: tf_where", "gradient: PyTorch"], rows),
+            targets_table(
+                [
+                    worst("forward, against a copy's bandwidth", 0.9, shares),
+                    worst("forward, against PyTorch and JAX", 1, leads),
+                    worst("gradient with broadcasting, against PyTorch", 1.5, gains),
+                ]
+            ),
+        ]
+    )

@@ -1,0 +1,46 @@
+"""The CUDA build loads with no driver, and has its GPU kernels."""
+
+import subprocess
+
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+import tf_where as tw
+from tests import op_defs
+from tools import cuda
+
+SHAPE_INPUTS = {"x_shape", "y_shape"}
+
+
+def gpu_kernels(op):
+    return [k for k in kernels.get_registered_kernels_for_op(op).kernel if k.device_type == "GPU"]
+
+
+def test_the_library_needs_no_cuda_library_and_runs_on_the_cpu():
+    info = tw.build_info()
+    assert info["cuda"]
+    needed = subprocess.check_output(["readelf", "--dynamic", info["library"]], text=True)
+    assert "libtensorflow_framework" in needed
+    assert "libcuda" not in needed
+    with tf.device("CPU:0"):
+        assert tw.where_v2([True, False], 1, 0).numpy().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("op", op_defs.stored().values(), ids=lambda op: op.name)
+def test_each_op_has_gpu_kernels_that_follow_the_host_memory_convention(op):
+    arguments = {arg.name for arg in [*op.input_arg, *op.output_arg]}
+    assert gpu_kernels(op.name)
+    for kernel in gpu_kernels(op.name):
+        dtypes = {t for c in kernel.constraint if c.name == "T" for t in c.allowed_values.list.type}
+        is_int32 = tf.int32.as_datatype_enum in dtypes
+        assert set(kernel.host_memory_arg) == (arguments if is_int32 else arguments & SHAPE_INPUTS)
+        assert tf.string.as_datatype_enum not in dtypes
+    devices = {k.device_type for k in kernels.get_registered_kernels_for_op(op.name).kernel}
+    assert "XLA_GPU_JIT" in devices
+
+
+def test_a_missing_toolkit_is_a_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    with pytest.raises(SystemExit, match=r"has no bin/nvcc of CUDA 12"):
+        cuda.home()

@@ -1,0 +1,23 @@
+"""The kernels' own per-thread code, run on the host."""
+
+from tests import processes
+from tools import cuda, sanitize
+
+
+def test_the_kernels_match_the_cpu_kernels_under_sanitizers():
+    program = sanitize.build(
+        "simulated_gpu_test", "address,undefined", cuda_include=cuda.include_dir()
+    )
+    assert "2500 seeds match" in sanitize.run(program, 2500)
+
+
+def test_the_gpu_script_checks_and_benchmarks_without_tensorflow(toolkit):
+    code = """
+        import runpy, sys
+        sys.modules["tensorflow"] = sys.modules["torch"] = sys.modules["jax"] = None
+        runpy.run_module("gpu_check", run_name="__main__")
+    """
+    arguments = "check", "bench", "--simulate", "--seeds=150", "--scale=1"
+    output = processes.run_code(code, *arguments, CUDA_HOME=str(toolkit))
+    assert "cases match NumPy on the simulated grid" in output
+    assert "| mask token |" in output

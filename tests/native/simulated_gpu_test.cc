@@ -1,0 +1,135 @@
+// Holds the CUDA kernels, on the simulated grid, against the CPU kernels.
+// Usage: simulated_gpu_test SEEDS
+
+#include <cstdio>
+#include <string>
+
+#include "tests/native/harness.h"
+#include "tf_ops/cpu/select.h"
+#include "tf_ops/cpu/select_grad.h"
+#include "tf_ops/cpu/sums.h"
+#include "tf_ops/cpu/truth.h"
+#include "tf_ops/cuda/indexer.h"
+#include "tf_ops/cuda/select.h"
+#include "tf_ops/cuda/select_grad.h"
+#include "tf_ops/cuda/truth.h"
+
+namespace tf_where::testing {
+namespace {
+
+constexpr int64_t kMaxSize = 150'000;
+
+cuda::Stream RandomStream(Case& c) { return {nullptr, c.Below(3) == 0}; }
+
+template <typename Index>
+void CheckDivision(Case& c) {
+  constexpr int kBits = 8 * sizeof(Index) - 1;
+  const auto largest = static_cast<int64_t>((uint64_t{1} << kBits) - 1);
+  const int64_t divisor = 1 + c.Below(largest >> c.Below(kBits));
+  const int64_t multiple = largest / divisor * divisor;
+  for (const int64_t n : {int64_t{0}, divisor - 1, divisor, multiple - 1,
+                          multiple, largest, c.Below(largest)}) {
+    const Index quotient = cuda::Divisor<Index>(divisor).Quotient(n);
+    c.Expect(static_cast<int64_t>(quotient) == n / divisor, "a quotient");
+  }
+}
+
+void CheckSelect(Case& c) {
+  const BroadcastPlan plan = c.Plan(kMaxSize);
+  const int width = c.OneOf({1, 2, 4, 8, 16});
+  const int alignment = width >= 8 ? width / 2 : width;  // As complex numbers.
+  const Buffer condition = c.Mask(plan.sizes[kCondition]);
+  const Buffer x = c.RandomBytes(plan.sizes[kX] * width, alignment);
+  const Buffer y = c.RandomBytes(plan.sizes[kY] * width, alignment);
+  const Buffer expected = c.Output(plan.size * width, alignment);
+  const Buffer fresh = c.Output(plan.size * width, alignment);
+  SelectArgs args = {plan,     width,    condition.data(),
+                     x.data(), y.data(), expected.data()};
+  cpu::Select(args, {});
+  const Buffer& out = !plan.IsBroadcast(kX) && c.Below(3) == 0 ? x : fresh;
+  args.out = out.data();
+  c.Expect(cuda::Select(args, RandomStream(c)) == nullptr && out == expected,
+           "select");
+}
+
+// Small integers, whose sums are exact in any order.
+Buffer RandomGrad(Case& c, FloatType type, int64_t size) {
+  const Buffer wide(size * SumWidthOf(type), 0);
+  for (int64_t i = 0; i < size; ++i) {
+    const auto value = static_cast<float>(c.Below(9) - 4);
+    if (type == FloatType::kFloat64) {
+      wide.as<double>()[i] = value;
+    } else {
+      wide.as<float>()[i] = value;
+    }
+  }
+  Buffer grad = c.Output(size * WidthOf(type), WidthOf(type));
+  cpu::ChooseSumLoops(type).round(wide.data(), grad.data(), size);
+  return grad;
+}
+
+void CheckGradient(Case& c) {
+  BroadcastPlan plan = c.Plan(kMaxSize);
+  if (c.Below(5) == 0) plan.Append(2, {false, true, true});  // Complex.
+  const auto type = static_cast<FloatType>(c.Below(4));
+  const int width = WidthOf(type);
+  const Buffer condition = c.Mask(plan.sizes[kCondition]);
+  const Buffer grad = RandomGrad(c, type, plan.size);
+  const int64_t skipped = c.Below(4);
+  const auto result = [&](int operand) {
+    return c.Output(plan.sizes[operand] * width, width);
+  };
+  const auto arguments = [&](const Buffer& dx, const Buffer& dy) {
+    return SelectGradArgs{plan,
+                          type,
+                          condition.data(),
+                          grad.data(),
+                          skipped == kX ? nullptr : dx.data(),
+                          skipped == kY ? nullptr : dy.data()};
+  };
+
+  const Buffer expected[] = {result(kX), result(kY)};
+  const SelectGradArgs on_cpu = arguments(expected[0], expected[1]);
+  cpu::SelectGrad(on_cpu, Buffer(cpu::SelectGradScratchBytes(on_cpu), 0).data(),
+                  {});
+
+  const Buffer fresh[] = {result(kX), result(kY)};
+  const Buffer& dx = on_cpu.Copies(kX) && c.Below(3) == 0 ? grad : fresh[0];
+  const SelectGradArgs on_gpu = arguments(dx, fresh[1]);
+  const Buffer scratch(cuda::SelectGradScratchBytes(on_gpu), 0);
+  c.Expect(scratch.size() * 50 <= grad.size(), "the size of the scratch");
+  c.Expect(
+      cuda::SelectGrad(on_gpu, scratch.data(), RandomStream(c)) == nullptr &&
+          dx == expected[0] && fresh[1] == expected[1],
+      "the gradient");
+}
+
+void CheckTruth(Case& c) {
+  const int width = c.OneOf({1, 2, 4, 8, 16});
+  const int64_t size = c.Side();
+  const Buffer in = c.Mask(size * width, 60 / width);
+  const Buffer expected = c.Output(size, 1);
+  const Buffer out = c.Output(size, 1);
+  TruthArgs args = {
+      {width, 0x7f7f'ffff'7fff'7f7f}, size, in.data(), expected.data()};
+  cpu::Truth(args, {});
+  args.out = out.data();
+  c.Expect(cuda::Truth(args, {}) == nullptr && out == expected, "truth");
+}
+
+}  // namespace
+}  // namespace tf_where::testing
+
+int main(int argc, char** argv) {
+  namespace t = tf_where::testing;
+  const int seeds = argc > 1 ? std::stoi(argv[1]) : 100;
+  for (int seed = 0; seed < seeds; ++seed) {
+    for (const auto check :
+         {t::CheckDivision<uint32_t>, t::CheckDivision<uint64_t>,
+          t::CheckSelect, t::CheckGradient, t::CheckTruth}) {
+      t::Case c(seed);
+      check(c);
+    }
+  }
+  std::printf("%d seeds match\n", seeds);
+}

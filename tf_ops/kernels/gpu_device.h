@@ -1,0 +1,60 @@
+// The functors that OpKernels call on a GPU. They queue work on TensorFlow's
+// stream and do not wait for it.
+
+#ifndef TF_OPS_KERNELS_GPU_DEVICE_H_
+#define TF_OPS_KERNELS_GPU_DEVICE_H_
+
+#include "absl/strings/str_cat.h"
+#include "tf_ops/cuda/select.h"
+#include "tf_ops/cuda/select_grad.h"
+#include "tf_ops/cuda/truth.h"
+#include "tf_ops/kernels/buffers.h"
+#include "xla/stream_executor/stream.h"
+
+namespace tf_where {
+
+class GpuDevice {
+ public:
+  explicit GpuDevice(OpKernelContext* ctx)
+      : ctx_(ctx),
+        stream_{ctx->op_device_context()
+                    ->stream()
+                    ->platform_specific_handle()
+                    .stream} {}
+
+  absl::Status SetZero(const Tensor& tensor) const {
+    return ToStatus(cuda::SetZero(tensor.data(), tensor.TotalBytes(), stream_));
+  }
+
+  absl::Status Truth(const TruthArgs& args) const {
+    return ToStatus(cuda::Truth(args, stream_));
+  }
+
+  absl::Status Select(const SelectArgs& args,
+                      tensorflow::DataType /*dtype*/) const {
+    return ToStatus(cuda::Select(args, stream_));
+  }
+
+  static int64_t SelectGradScratch(const SelectGradArgs& args) {
+    return cuda::SelectGradScratchBytes(args);
+  }
+
+  absl::Status SelectGrad(const SelectGradArgs& args, void* scratch) const {
+    return ToStatus(cuda::SelectGrad(args, scratch, stream_));
+  }
+
+ private:
+  absl::Status ToStatus(cuda::Error error) const {
+    if (error == nullptr) return absl::OkStatus();
+    return absl::InternalError(absl::StrCat(
+        ctx_->op_kernel().type_string(), ": a GPU kernel did not start: ",
+        error, ". Inside tw.portable(), stock ops run in its place."));
+  }
+
+  OpKernelContext* ctx_;
+  cuda::Stream stream_;
+};
+
+}  // namespace tf_where
+
+#endif  // TF_OPS_KERNELS_GPU_DEVICE_H_
