@@ -5,7 +5,7 @@ import importlib
 import sys
 from pathlib import Path
 
-_SUITES = ("select",)
+_SUITES = ("select", "masks")
 
 
 def main() -> None:

@@ -19,6 +19,11 @@ OURS = "tf_where"
 Times = Mapping[str, Mapping[str, float]]
 
 
+def gain_on_best(row: Mapping[str, float]) -> float:
+    """Our speed-up over the fastest of the others."""
+    return min(time for name, time in row.items() if name != OURS) / row[OURS]
+
+
 def times_table(times: Times, baseline: str) -> str:
     """Each workload's milliseconds, and our speed-up over `baseline`."""
     names = list(dict.fromkeys(name for row in times.values() for name in row))

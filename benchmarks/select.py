@@ -159,10 +159,8 @@ def _targets(forward: Times, backward: Times) -> list[list[str]]:
     xla = [geometric_mean(_gains(t, _STOCK_XLA, _OURS_XLA).values()) for t in (forward, backward)]
     row = tables.target
     return [
-        row("forward, geometric mean against `tf.where`", "3x or more", f"{mean:.1f}x", mean >= 3),
-        row(
-            "forward, worst workload against `tf.where`", "1x or more", f"{worst:.1f}x", worst >= 1
-        ),
+        tables.at_least("forward, geometric mean against `tf.where`", 3, mean),
+        tables.at_least("forward, worst workload against `tf.where`", 1, worst),
         row(
             "forward, geometric mean against the fastest peer",
             "over 1x",
@@ -178,12 +176,7 @@ def _targets(forward: Times, backward: Times) -> list[list[str]]:
             )
             for name, ratios in to_limits.items()
         ),
-        row(
-            "gradient, geometric mean against `tf.where`",
-            "2x or more",
-            f"{gradient:.1f}x",
-            gradient >= 2,
-        ),
+        tables.at_least("gradient, geometric mean against `tf.where`", 2, gradient),
         row(
             "extra memory in a gradient, worst workload",
             "under 5%",

@@ -14,6 +14,11 @@ def target(measure: str, goal: str, measured: str, met: bool) -> list[str]:
     return [measure, goal, measured, "yes" if met else "**no**"]
 
 
+def at_least(measure: str, goal: float, gain: float) -> list[str]:
+    """A row for a speed-up."""
+    return target(measure, f"{goal}x or more", f"{gain:.1f}x", gain >= goal)
+
+
 def targets_table(rows: Iterable[Sequence[str]]) -> str:
     """Each target beside what was measured."""
     return table(["measure", "target", "measured", "met"], rows)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tf_ops/cuda/mask.h"
 #include "tf_ops/cuda/select.h"
 #include "tf_ops/cuda/select_grad.h"
 #include "tf_ops/cuda/truth.h"
@@ -26,6 +27,13 @@ BroadcastPlan Plan(int64_t rank, const int64_t* shapes) {
     plan.Append(std::max({c, x, y}), {c != 1, x != 1, y != 1});
   }
   return plan;
+}
+
+MaskArgs Masking(const int64_t* layout, const uint8_t* mask, int64_t* counts,
+                 void* scratch) {
+  return {layout[0], layout[1], layout[2],
+          layout[3], layout[4], static_cast<int>(layout[5]),
+          mask,      counts,    scratch};
 }
 
 }  // namespace
@@ -66,6 +74,34 @@ cuda::Error Truth(int64_t width, uint64_t bits, int64_t size, const void* in,
                   uint8_t* out) {
   return cuda::Truth({{static_cast<int>(width), bits}, size, in, out},
                      DefaultStream());
+}
+
+// `layout` holds the first six fields of MaskArgs.
+cuda::Error MaskScratchBytes(const int64_t* layout, int64_t* bytes) {
+  *bytes = cuda::MaskScratchBytes(Masking(layout, nullptr, nullptr, nullptr));
+  return nullptr;
+}
+
+// Counts, then packs if `packs` and else unpacks.
+cuda::Error MoveRows(const int64_t* layout, const uint8_t* mask,
+                     int64_t* counts, void* scratch, int64_t packs,
+                     const void* from, void* to, const void* fill) {
+  const MaskArgs args = Masking(layout, mask, counts, scratch);
+  if (const cuda::Error error = cuda::CountMask(args, DefaultStream()))
+    return error;
+  return (packs != 0 ? cuda::PackRows : cuda::UnpackRows)(
+      args, {from, to, fill}, DefaultStream());
+}
+
+cuda::Error Argwhere(const int64_t* layout, const uint8_t* mask,
+                     int64_t* counts, void* scratch, const int64_t* extents,
+                     int64_t* out, const int64_t* fill) {
+  const MaskArgs args = Masking(layout, mask, counts, scratch);
+  if (const cuda::Error error = cuda::CountMask(args, DefaultStream()))
+    return error;
+  return cuda::WriteCoordinates(
+      args, CoordinateArgs::Of({extents, extents + args.inner}, {out}, fill),
+      DefaultStream());
 }
 
 }  // extern "C"

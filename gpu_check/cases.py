@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.workloads import Shape, sum_to_shape
 from gpu_check.kernels import FLOAT_TYPES, Kernels
+from gpu_check.masks import MaskCall
 from gpu_check.memory import Buffer, Device
 
 _SIDES = (1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 31, 32, 48, 64, 100, 256, 1000, 1024, 4099, 65_536)
@@ -103,7 +104,54 @@ def _check_truth(case: Case) -> None:
     case.expect(f"the truth of {dtype}", buffers[1], np.asarray(numbers != 0))
 
 
-_CHECKS: list[Callable[[Case], None]] = [_check_select, _check_gradient, _check_truth]
+def _random_masks(case: Case, batch: int, shape: Shape) -> tuple[np.ndarray, int]:
+    """Masks of some density, and a size that may cut or pad them."""
+    mask = case.mask((batch, *shape), case.rng.choice([0, 0.01, 0.5, 0.99, 1]))
+    return mask, int(case.rng.integers(1, math.prod(shape) + 2))
+
+
+def _check_masks(case: Case) -> None:
+    batch, outer, length, inner = case.rng.permutation([*case.shape, 1, 1, 1, 1][:4]).tolist()
+    width = int(case.rng.choice([1, 2, 4, 8, 16]))
+    mask, size = _random_masks(case, batch, (length,))
+    dense, fill = case.bits((batch, outer, length, inner), width), case.bits((), width)
+    packed, unpacked = np.full((batch, outer, size, inner), fill), np.full(dense.shape, fill)
+    b, position = np.nonzero(mask)
+    row = (np.cumsum(mask != 0, axis=1) - 1)[b, position]
+    b, position, row = (each[row < size] for each in (b, position, row))
+    packed[b, :, row] = unpacked[b, :, position] = dense[b, :, position]
+
+    layout = batch, outer, length, inner, size, width
+    call = MaskCall(case.kernels, case.device, case.input(mask), layout)
+    for packs, source, expected in ((True, dense, packed), (False, packed, unpacked)):
+        buffers = case.input(source), case.output(expected.shape, dense.dtype), case.input(fill)
+        call.move(packs, *buffers)()
+        case.expect(f"{'packing' if packs else 'unpacking'} {layout}", buffers[1], expected)
+    case.expect("a count", call.counts, np.count_nonzero(mask, axis=1))
+    call.scratch.read()
+
+
+def _check_argwhere(case: Case) -> None:
+    shape = case.shape or (1,)
+    masks, size = _random_masks(case, 2, shape)
+    expected = np.full((2, size, len(shape)), -1)
+    for rows, mask in zip(expected, masks, strict=True):
+        found = np.argwhere(mask)[:size]
+        rows[: len(found)] = found
+    layout = 2, 1, math.prod(shape), len(shape), size, 8
+    call = MaskCall(case.kernels, case.device, case.input(masks), layout)
+    buffers = case.output(expected.shape, expected.dtype), case.input(np.array(-1))
+    call.argwhere(shape, *buffers)()
+    case.expect("argwhere", buffers[0], expected)
+
+
+_CHECKS: list[Callable[[Case], None]] = [
+    _check_select,
+    _check_gradient,
+    _check_truth,
+    _check_masks,
+    _check_argwhere,
+]
 
 
 def check(kernels: Kernels, device: Device, count: int) -> None:

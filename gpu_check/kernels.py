@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +73,7 @@ class Kernels:
     def select_grad(
         self, shapes: Sequence[Shape], dtype: str, *addresses: int
     ) -> tuple[int, Callable[[int], Callable[[], None]]]:
-        """For the condition, grad, dx and dy: the scratch's size, and the launch for its address."""
+        """Takes the condition, grad, dx and dy. Returns the scratch's size, and a launch on it."""
         bind = functools.partial(
             self.bind, "SelectGrad", *_padded(shapes), FLOAT_TYPES.index(dtype), *addresses
         )
@@ -82,7 +82,13 @@ class Kernels:
         return size.value, lambda scratch: bind(scratch, 0)
 
 
+def int64s(values: Iterable[int]) -> object:
+    """An array in host memory."""
+    integers = [int(value) for value in values]
+    return (ctypes.c_int64 * len(integers))(*integers)
+
+
 def _padded(shapes: Sequence[Shape]) -> tuple[int, object]:
     rank = max(map(len, shapes))
     sides = np.concatenate([(1,) * (rank - len(shape)) + shape for shape in shapes])
-    return rank, (ctypes.c_int64 * sides.size)(*map(int, sides))
+    return rank, int64s(sides)

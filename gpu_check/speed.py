@@ -15,6 +15,7 @@ from benchmarks.tables import table, target, targets_table
 from benchmarks.timing import geometric_mean
 from benchmarks.workloads import WORKLOADS, Workload, sum_to_shape
 from gpu_check.kernels import Kernels
+from gpu_check.masks import MaskCall
 from gpu_check.memory import Buffer, Device
 
 # Calls are queued back to back, so that the GPU never waits for Python.
@@ -123,6 +124,22 @@ class Bench:
             times["PyTorch"] = self.time(lambda: pull(out, values, g, retain_graph=True))
         return times
 
+    def mask(self, size: int, density: float) -> dict[str, float]:
+        """`boolean_mask` on a vector of float32. PyTorch's must wait for the count."""
+        rng = np.random.default_rng(0)
+        values, mask = rng.random(size, np.float32), rng.random(size, np.float32) < density
+        expected = values[mask]
+        layout = 1, 1, size, 1, expected.size, 4
+        call = MaskCall(self.kernels, self.device, Buffer(self.device, mask), layout)
+        source, fill = Buffer(self.device, values), Buffer(self.device, values[:1])
+        out = Buffer.poisoned(self.device, expected.shape, np.float32)
+        times = {"tf_where": self.time(call.move(True, source, out, fill))}
+        np.testing.assert_array_equal(out.read(), expected)
+        if self.torch:
+            tensors = [self.torch.tensor(each, device=self.place) for each in (values, mask)]
+            times["PyTorch"] = self.time(lambda: tensors[0][tensors[1]])
+        return times
+
 
 def run(kernels: Kernels, device: Device, scale: int) -> str:
     """Markdown tables of the times, and of each target."""
@@ -148,12 +165,15 @@ def run(kernels: Kernels, device: Device, scale: int) -> str:
         measured = f"worst {min(ratios):.2f}x, geometric mean {geometric_mean(ratios):.2f}x"
         return target(measure, f"{goal}x or more", measured, min(ratios) >= goal)
 
+    masks = {f"{d:.0%} true": bench.mask(scale << 22, d) for d in (0.01, 0.5, 0.99)}
+    mask_rows = [[name, *(f"{t:.3g}" for t in times.values())] for name, times in masks.items()]
     header = ["workload", "share of a copy's bandwidth", "tf_where", "PyTorch", "JAX"]
     return "\n\n".join(
         [
             f"On {device.name}, at {scale} times the CPU's sizes, in ms. "
             f"A copy moves {bandwidth / 1e6:.0f} GB/s.",
             table([*header, "gradient: tf_where", "gradient: PyTorch"], rows),
+            table(["boolean_mask", *masks["1% true"]], mask_rows),
             targets_table(
                 [
                     worst("forward, against a copy's bandwidth", 0.9, shares),

@@ -13,8 +13,21 @@ except ModuleNotFoundError as _error:
 from tf_where import _batching, _gradients  # noqa: F401  (They register rules.)
 from tf_where._backend import portable
 from tf_where._library import build_info
+from tf_where._masks import argwhere, boolean_mask, boolean_unmask, nonzero
+from tf_where._results import Padded
 from tf_where._select import batch_select, where_v2
 
 where = where_v2
 
-__all__ = ["batch_select", "build_info", "portable", "where", "where_v2"]
+__all__ = [
+    "Padded",
+    "argwhere",
+    "batch_select",
+    "boolean_mask",
+    "boolean_unmask",
+    "build_info",
+    "nonzero",
+    "portable",
+    "where",
+    "where_v2",
+]

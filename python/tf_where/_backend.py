@@ -59,8 +59,7 @@ def portable() -> Iterator[None]:
         _thread.portable_depth -= 1
 
 
-def _device_has_kernels() -> bool:
-    supported = _library.DEVICE_TYPES
+def _runs_on(supported: frozenset[str]) -> bool:
     if (scoped := _tf_private.scoped_device_type()) is not None:
         return scoped in supported
     # The op may land on any device, and a trace may be called again under another scope.
@@ -68,7 +67,19 @@ def _device_has_kernels() -> bool:
     return call_site in supported and _tf_private.device_types() <= supported
 
 
-def forms(dtype: tf.DType) -> Any:
-    """The package, `_native` or `_stock`, whose functions are to run on `dtype` here and now."""
-    native = dtype in _native.DTYPES and not _is_portable() and _device_has_kernels()
-    return _native if native else _stock
+def forms(dtype: tf.DType, *, is_hlo: bool = True, has_gpu_kernel: bool = True) -> Any:
+    """The package, `_native` or `_stock`, whose function is to run on `dtype` here and now.
+
+    Args:
+        dtype: That of the values.
+        is_hlo: False for an op that XLA compiles to a call of its CPU kernel.
+        has_gpu_kernel: False for an op that has only a CPU kernel.
+    """
+    if dtype not in _native.DTYPES or _is_portable():
+        return _stock
+    devices = _library.DEVICE_TYPES
+    if len(devices) > 1 and not (
+        has_gpu_kernel and (is_hlo or not _tf_private.is_tracing_for_xla())
+    ):
+        devices = frozenset(["CPU"])
+    return _native if _runs_on(devices) else _stock

@@ -21,14 +21,14 @@ def _to_tensor(operand: Any, dtype: tf.DType, function: str, argument: str) -> A
     return _tf_private.constant(operand.to_array(dtype, function, argument), dtype)
 
 
-def _scalar_like(value: Any, tensor: tf.Tensor, function: str, argument: str) -> tf.Tensor:
+def _to_scalar(value: Any, dtype: tf.DType, function: str, argument: str) -> tf.Tensor:
     """Converts a Python number. That costs more than a small select, so eager mode keeps them."""
     placement = _tf_private.eager_placement()
     # Unlike the value, its repr tells 1 from True and 0.0 from -0.0. NaNs all look alike.
-    key = repr(value), tensor.dtype, placement
+    key = repr(value), dtype, placement
     scalar = _scalars.get(key)
     if scalar is None:
-        scalar = _to_tensor(classify(value, function, argument), tensor.dtype, function, argument)
+        scalar = _to_tensor(classify(value, function, argument), dtype, function, argument)
         if placement is not None and value == value:
             if len(_scalars) >= _MAX_SCALARS:
                 _scalars.clear()
@@ -42,9 +42,9 @@ def to_values(function: str, x: Any, y: Any) -> tuple[Any, Any]:
         if type(y) is EagerTensor and x.dtype is y.dtype:
             return x, y
         if type(y) in _NUMBERS:
-            return x, _scalar_like(y, x, function, "y")
+            return x, _to_scalar(y, x.dtype, function, "y")
     elif type(y) is EagerTensor and type(x) in _NUMBERS:
-        return _scalar_like(x, y, function, "x"), y
+        return _to_scalar(x, y.dtype, function, "x"), y
     x, y = classify(x, function, "x"), classify(y, function, "y")
     if isinstance(x, Literal):
         dtype = common_dtype(x, y) if isinstance(y, Literal) else y.dtype
@@ -56,6 +56,36 @@ def to_values(function: str, x: Any, y: Any) -> tuple[Any, Any]:
                 "one dtype with tf.cast."
             )
     return _to_tensor(x, dtype, function, "x"), _to_tensor(y, dtype, function, "y")
+
+
+def require_dense(function: str, argument: str, tensor: Any) -> tf.Tensor:
+    """Refuses a ragged tensor."""
+    if type(tensor) is tf.RaggedTensor:
+        raise TypeError(f"{function}: {argument} is ragged. Pass its flat_values or to_tensor().")
+    return tensor
+
+
+def to_tensor(function: str, argument: str, value: Any) -> tf.Tensor:
+    """Converts values that have no other operand to take a dtype from."""
+    operand = classify(value, function, argument)
+    if isinstance(operand, Literal):
+        return _to_tensor(operand, common_dtype(operand), function, argument)
+    return require_dense(function, argument, operand)
+
+
+def to_fill(function: str, value: Any, dtype: tf.DType) -> tf.Tensor:
+    """Converts a `fill_value` to the dtype of a result. None is that dtype's zero."""
+    if value is None:
+        value = b"" if dtype == tf.string else 0
+    if type(value) in _NUMBERS:
+        return _to_scalar(value, dtype, function, "fill_value")
+    fill = _to_tensor(classify(value, function, "fill_value"), dtype, function, "fill_value")
+    if fill.dtype != dtype:
+        raise TypeError(
+            f"{function}: fill_value has dtype {fill.dtype.name}, but the result has "
+            f"{dtype.name}. Convert it with tf.cast."
+        )
+    return require_dense(function, "fill_value", fill)
 
 
 def to_condition(function: str, argument: str, value: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _backend, _operands, _ragged, _tf_private
+from tf_where import _backend, _masks, _operands, _ragged, _tf_private
 
 
 def _select(condition: Any, x: Any, y: Any, leading: bool, name: str | None) -> Any:
@@ -23,7 +23,7 @@ def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = No
     """`np.where(condition, x, y)`: takes `x` where the condition holds, and `y` elsewhere.
 
     All three broadcast, at any rank. A Python or NumPy value takes the dtype of the tensor beside
-    it. With neither `x` nor `y`, returns the coordinates of the true entries.
+    it. With neither `x` nor `y`, it is `argwhere(condition)`.
 
     Args:
         condition: Bools or numbers. Nonzero is true, NaN included.
@@ -46,7 +46,9 @@ def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = No
                [3., 0.]], dtype=float32)
     """
     if x is None and y is None:
-        return tf.where(_operands.to_condition("where_v2", "condition", condition), name=name)
+        return _masks.argwhere(
+            _operands.to_condition("where_v2", "condition", condition), name=name
+        )
     if x is None or y is None:
         missing = "x" if x is None else "y"
         raise ValueError(f"where_v2: {missing} is None. Pass both x and y, or neither.")

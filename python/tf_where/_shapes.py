@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_where import _tf_private
+
 # A Python int if it is known while tracing, else an int32 scalar tensor.
 Rank = Any
 
@@ -47,3 +49,39 @@ def align_leading(tensor: tf.Tensor, rank: Rank) -> tf.Tensor:
     """Appends dimensions of size 1, up to `rank`."""
     own = rank_of(tensor)
     return insert_ones(tensor, own, rank - own)
+
+
+def dim(tensor: tf.Tensor, axis: Rank) -> Any:
+    """The size of one dimension: an int if it is known, else an int64 scalar."""
+    known = tensor.shape[axis] if isinstance(axis, int) and tensor.shape.rank is not None else None
+    return tf.shape(tensor, out_type=tf.int64)[axis] if known is None else known
+
+
+def split(shape: Any, *cuts: Rank) -> list[Any]:
+    """Cuts a shape before each of the given dimensions."""
+    if not all(isinstance(cut, int) for cut in cuts):
+        shape = tf.convert_to_tensor(shape)
+    return [shape[begin:end] for begin, end in zip((0, *cuts), (*cuts, None), strict=True)]
+
+
+def join(*parts: Any) -> Any:
+    """The reverse of `split`."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    return tf.concat(parts, 0)
+
+
+def _as_sizes(sizes: Any) -> tf.Tensor:
+    """int64, but for XLA, whose dynamic sizes must be int32."""
+    sizes = tf.convert_to_tensor(sizes, tf.int64)
+    return tf.cast(sizes, tf.int32) if _tf_private.is_tracing_for_xla() else sizes
+
+
+def reshape(tensor: tf.Tensor, shape: Any, name: str | None = None) -> tf.Tensor:
+    """`tf.reshape` to an int64 shape."""
+    return tf.reshape(tensor, _as_sizes(shape), name=name)
+
+
+def indices(count: Any) -> tf.Tensor:
+    """`tf.range` up to an int64 count."""
+    return tf.cast(tf.range(_as_sizes(count)), tf.int64)

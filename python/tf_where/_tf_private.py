@@ -17,6 +17,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 EagerTensor = ops.EagerTensor
 RegisterPFor = pfor.RegisterPFor
 pfor_result = pfor.wrap
+# A rule raises this to let `tf.vectorized_map` fall back to a loop, if it may.
+NoBatchingRule = pfor.ConversionNotImplementedError
 
 
 def has_pfor_rule(op_type: str) -> bool:

@@ -8,9 +8,10 @@ from tensorflow.python.framework import kernels
 
 import tf_where as tw
 from tests import op_defs
+from tests.modes import native_ops
 from tools import cuda
 
-SHAPE_INPUTS = {"x_shape", "y_shape"}
+SHAPE_INPUTS = {"x_shape", "y_shape", "size"}
 
 
 def gpu_kernels(op):
@@ -36,8 +37,27 @@ def test_each_op_has_gpu_kernels_that_follow_the_host_memory_convention(op):
         is_int32 = tf.int32.as_datatype_enum in dtypes
         assert set(kernel.host_memory_arg) == (arguments if is_int32 else arguments & SHAPE_INPUTS)
         assert tf.string.as_datatype_enum not in dtypes
-    devices = {k.device_type for k in kernels.get_registered_kernels_for_op(op.name).kernel}
-    assert "XLA_GPU_JIT" in devices
+
+
+@pytest.mark.parametrize(
+    "op", ["IsNonzero", "SelectV2", "SelectV2Grad", "BatchSelect", "BatchSelectGrad"]
+)
+def test_select_has_an_xla_lowering_for_the_gpu(op):
+    registered = kernels.get_registered_kernels_for_op(f"TfWhere>{op}").kernel
+    assert "XLA_GPU_JIT" in {kernel.device_type for kernel in registered}
+
+
+@pytest.mark.parametrize(
+    ("jit", "expected"), [(False, {"SelectV2", "BooleanMask"}), (True, {"SelectV2"})]
+)
+def test_on_a_gpu_masks_are_native_except_under_xla(jit, expected):
+    @tf.function(jit_compile=jit)
+    def run(x):
+        with tf.device("GPU:0"):
+            return tw.boolean_mask(tw.where_v2(x > 0, x, 0), x < 1, size=2)
+
+    graph = run.get_concrete_function(tf.TensorSpec([4])).graph
+    assert native_ops(graph) == {f"TfWhere>{op}" for op in expected}
 
 
 def test_a_missing_toolkit_is_a_clear_error(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@
 #include <random>
 
 #include "tf_ops/core/broadcast_plan.h"
+#include "tf_ops/core/mask_args.h"
 
 namespace tf_where::testing {
 
@@ -83,6 +84,22 @@ class Case {
     }
     return plan;
   }
+
+  // The extents of a mask op, and its size.
+  MaskArgs Masking(int64_t max_size) {
+    MaskArgs args;
+    args.width = OneOf({1, 2, 4, 8, 16});
+    args.length = OneOf<int64_t>({Below(3), Side(), Side(), Below(max_size)});
+    int64_t room = max_size / std::max<int64_t>(args.length, 1);
+    for (int64_t* extent : {&args.inner, &args.batch, &args.outer}) {
+      *extent = Below(2) == 0 ? 1 : std::min(Side(), room);
+      room /= *extent;
+    }
+    args.size = 1 + Below(args.length + 2);
+    return args;
+  }
+
+  int PercentTrue() { return OneOf({0, 1, 10, 50, 50, 97, 100}); }
 
   // Poisoned, and in some cases aligned only to `alignment`.
   Buffer Output(int64_t size, int64_t alignment) {

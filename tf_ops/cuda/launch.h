@@ -22,13 +22,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "tf_ops/core/host_device.h"
 #include "tf_ops/cuda/stream.h"
-
-#ifdef __CUDACC__
-#define TF_WHERE_HD __host__ __device__ __forceinline__
-#else
-#define TF_WHERE_HD inline
-#endif
 
 // Arrays stay in registers only if the loops that index them are unrolled.
 #ifdef __CUDA_ARCH__
@@ -87,11 +82,6 @@ Error RunGrid(Kernel kernel, uint32_t blocks, const Stream& stream) {
                                   static_cast<cudaStream_t>(stream.handle)));
 }
 
-inline Error FillWithZeros(void* data, int64_t bytes, const Stream& stream) {
-  return ToError(cudaMemsetAsync(data, 0, bytes,
-                                 static_cast<cudaStream_t>(stream.handle)));
-}
-
 #else  // The simulated grid.
 
 // Every other launch goes backwards, so that a result which depends on the
@@ -120,12 +110,6 @@ Error RunGrid(Kernel kernel, uint32_t blocks, const Stream& /*stream*/) {
       for_each_thread([&](Thread t) { kernel.Run(t); });
     }
   }
-  return nullptr;
-}
-
-inline Error FillWithZeros(void* data, int64_t bytes,
-                           const Stream& /*stream*/) {
-  std::memset(data, 0, bytes);
   return nullptr;
 }
 

@@ -3,8 +3,22 @@
 
 namespace tf_where::cuda {
 
+#ifdef __CUDACC__
+
 Error SetZero(void* data, int64_t bytes, const Stream& stream) {
-  return bytes == 0 ? nullptr : FillWithZeros(data, bytes, stream);
+  if (bytes == 0) return nullptr;
+  return ToError(cudaMemsetAsync(data, 0, bytes,
+                                 static_cast<cudaStream_t>(stream.handle)));
 }
+
+Error ReadBack(const void* data, int64_t bytes, void* host,
+               const Stream& stream) {
+  const auto handle = static_cast<cudaStream_t>(stream.handle);
+  const Error error = ToError(
+      cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, handle));
+  return error != nullptr ? error : ToError(cudaStreamSynchronize(handle));
+}
+
+#endif  // Only OpKernels call these, so the simulated grid has no use for them.
 
 }  // namespace tf_where::cuda

@@ -20,6 +20,10 @@ inline constexpr char kTooLarge[] = "the tensor is too large for a GPU kernel";
 
 Error SetZero(void* data, int64_t bytes, const Stream& stream);
 
+// Copies to the host, and waits for the stream.
+Error ReadBack(const void* data, int64_t bytes, void* host,
+               const Stream& stream);
+
 }  // namespace tf_where::cuda
 
 #endif  // TF_OPS_CUDA_STREAM_H_

@@ -22,6 +22,23 @@ inline uint8_t* BytesOf(const Tensor& tensor) {
   return static_cast<uint8_t*>(tensor.data());
 }
 
+// Bytes per element in memory, strings included.
+inline int StorageWidth(tensorflow::DataType dtype) {
+  return dtype == tensorflow::DT_STRING ? sizeof(tensorflow::tstring)
+                                        : tensorflow::DataTypeSize(dtype);
+}
+
+// For a shape that was inferred from known ones.
+inline absl::Status AllocateOutput(OpKernelContext* ctx, int output,
+                                   const tensorflow::PartialTensorShape& shape,
+                                   Tensor** result) {
+  TensorShape known;
+  if (!shape.AsTensorShape(&known)) {
+    return absl::InternalError("tf_where: a result's shape is unknown");
+  }
+  return ctx->allocate_output(output, known, result);
+}
+
 // Makes an output, in the buffer of the first of `reusable` inputs that has as
 // many elements and no other user.
 inline absl::Status ReuseOrAllocate(OpKernelContext* ctx,

@@ -10,6 +10,7 @@
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
+#include "tf_ops/cpu/mask.h"
 #include "tf_ops/cpu/select.h"
 #include "tf_ops/cpu/select_grad.h"
 #include "tf_ops/cpu/truth.h"
@@ -61,7 +62,47 @@ class CpuDevice {
     return absl::OkStatus();
   }
 
+  absl::Status ReadBack(const Tensor& counts, int64_t* on_host) const {
+    std::copy_n(static_cast<const int64_t*>(counts.data()),
+                counts.NumElements(), on_host);
+    return absl::OkStatus();
+  }
+
+  static int64_t MaskScratch(const MaskArgs& args) {
+    return cpu::MaskScratchBytes(args);
+  }
+
+  absl::Status CountMask(const MaskArgs& args) const {
+    cpu::CountMask(args, workers_);
+    return absl::OkStatus();
+  }
+
+  absl::Status PackRows(const MaskArgs& args, const MoveArgs& move,
+                        tensorflow::DataType dtype) const {
+    cpu::PackRows(args, move, LoopsFor(args, dtype), workers_);
+    return absl::OkStatus();
+  }
+
+  absl::Status UnpackRows(const MaskArgs& args, const MoveArgs& move,
+                          tensorflow::DataType dtype) const {
+    cpu::UnpackRows(args, move, LoopsFor(args, dtype), workers_);
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteCoordinates(const MaskArgs& args,
+                                const CoordinateArgs& coordinates) const {
+    cpu::WriteCoordinates(args, coordinates, workers_);
+    return absl::OkStatus();
+  }
+
  private:
+  static cpu::RowLoops LoopsFor(const MaskArgs& args,
+                                tensorflow::DataType dtype) {
+    return dtype == tensorflow::DT_STRING
+               ? cpu::ObjectRowLoops<tensorflow::tstring>()
+               : cpu::ChooseRowLoops(args.width, args.row_bytes());
+  }
+
   // Some of TensorFlow's threads flush denormals, and a sum must not depend on
   // the thread that it ran on.
   using KeepDenormals = tensorflow::port::ScopedDontFlushDenormal;

@@ -2,6 +2,7 @@
 // of the time that a file needs to compile.
 
 #include "tf_ops/kernels/cpu_device.h"
+#include "tf_ops/kernels/mask_kernels.h"
 #include "tf_ops/kernels/select_kernels.h"
 #include "tf_ops/kernels/truth_kernels.h"
 
@@ -20,5 +21,9 @@ TF_WHERE_REGISTER("TfWhere>SelectV2Grad",
                   SelectGradKernel<CpuDevice, Alignment::kTrailing>);
 TF_WHERE_REGISTER("TfWhere>BatchSelectGrad",
                   SelectGradKernel<CpuDevice, Alignment::kLeading>);
+TF_WHERE_REGISTER("TfWhere>Argwhere", PackKernel<CpuDevice, MaskOp::kArgwhere>);
+TF_WHERE_REGISTER("TfWhere>Nonzero", PackKernel<CpuDevice, MaskOp::kNonzero>);
+TF_WHERE_REGISTER("TfWhere>BooleanMask", PackKernel<CpuDevice, MaskOp::kMask>);
+TF_WHERE_REGISTER("TfWhere>BooleanUnmask", UnpackKernel<CpuDevice>);
 
 }  // namespace tf_where

@@ -1,10 +1,11 @@
 // The functors that OpKernels call on a GPU. They queue work on TensorFlow's
-// stream and do not wait for it.
+// stream, and only ReadBack waits for it.
 
 #ifndef TF_OPS_KERNELS_GPU_DEVICE_H_
 #define TF_OPS_KERNELS_GPU_DEVICE_H_
 
 #include "absl/strings/str_cat.h"
+#include "tf_ops/cuda/mask.h"
 #include "tf_ops/cuda/select.h"
 #include "tf_ops/cuda/select_grad.h"
 #include "tf_ops/cuda/truth.h"
@@ -41,6 +42,34 @@ class GpuDevice {
 
   absl::Status SelectGrad(const SelectGradArgs& args, void* scratch) const {
     return ToStatus(cuda::SelectGrad(args, scratch, stream_));
+  }
+
+  absl::Status ReadBack(const Tensor& counts, int64_t* on_host) const {
+    return ToStatus(
+        cuda::ReadBack(counts.data(), counts.TotalBytes(), on_host, stream_));
+  }
+
+  static int64_t MaskScratch(const MaskArgs& args) {
+    return cuda::MaskScratchBytes(args);
+  }
+
+  absl::Status CountMask(const MaskArgs& args) const {
+    return ToStatus(cuda::CountMask(args, stream_));
+  }
+
+  absl::Status PackRows(const MaskArgs& args, const MoveArgs& move,
+                        tensorflow::DataType /*dtype*/) const {
+    return ToStatus(cuda::PackRows(args, move, stream_));
+  }
+
+  absl::Status UnpackRows(const MaskArgs& args, const MoveArgs& move,
+                          tensorflow::DataType /*dtype*/) const {
+    return ToStatus(cuda::UnpackRows(args, move, stream_));
+  }
+
+  absl::Status WriteCoordinates(const MaskArgs& args,
+                                const CoordinateArgs& coordinates) const {
+    return ToStatus(cuda::WriteCoordinates(args, coordinates, stream_));
   }
 
  private:

@@ -7,6 +7,7 @@
 
 #include "tf_ops/kernels/cpu_device.h"
 #include "tf_ops/kernels/gpu_device.h"
+#include "tf_ops/kernels/mask_kernels.h"
 #include "tf_ops/kernels/select_kernels.h"
 #include "tf_ops/kernels/truth_kernels.h"
 
@@ -56,5 +57,42 @@ REGISTER_KERNEL_BUILDER(Name("TfWhere>IsNonzero")
 
 TF_WHERE_REGISTER_SELECT("TfWhere>SelectV2", Alignment::kTrailing);
 TF_WHERE_REGISTER_SELECT("TfWhere>BatchSelect", Alignment::kLeading);
+
+REGISTER_KERNEL_BUILDER(
+    Name("TfWhere>Argwhere").Device(DEVICE_GPU).HostMemory("size"),
+    PackKernel<GpuDevice, MaskOp::kArgwhere>);
+REGISTER_KERNEL_BUILDER(
+    Name("TfWhere>Nonzero").Device(DEVICE_GPU).HostMemory("size"),
+    PackKernel<GpuDevice, MaskOp::kNonzero>);
+
+REGISTER_KERNEL_BUILDER(Name("TfWhere>BooleanMask")
+                            .Device(DEVICE_GPU)
+                            .TypeConstraint("T", DeviceMemoryTypes())
+                            .HostMemory("size"),
+                        PackKernel<GpuDevice, MaskOp::kMask>);
+REGISTER_KERNEL_BUILDER(Name("TfWhere>BooleanMask")
+                            .Device(DEVICE_GPU)
+                            .TypeConstraint<int32_t>("T")
+                            .HostMemory("tensor")
+                            .HostMemory("mask")
+                            .HostMemory("size")
+                            .HostMemory("fill_value")
+                            .HostMemory("values")
+                            .HostMemory("count"),
+                        PackKernel<CpuDevice, MaskOp::kMask>);
+
+REGISTER_KERNEL_BUILDER(Name("TfWhere>BooleanUnmask")
+                            .Device(DEVICE_GPU)
+                            .TypeConstraint("T", DeviceMemoryTypes()),
+                        UnpackKernel<GpuDevice>);
+REGISTER_KERNEL_BUILDER(Name("TfWhere>BooleanUnmask")
+                            .Device(DEVICE_GPU)
+                            .TypeConstraint<int32_t>("T")
+                            .HostMemory("values")
+                            .HostMemory("mask")
+                            .HostMemory("count")
+                            .HostMemory("fill_value")
+                            .HostMemory("tensor"),
+                        UnpackKernel<CpuDevice>);
 
 }  // namespace tf_where

@@ -4,6 +4,7 @@
 #define TF_OPS_OPS_INFERENCE_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -25,6 +26,13 @@ inline absl::Status ToPartialShape(ShapeHandle handle,
         InferenceContext::Value(InferenceContext::DimKnownRank(handle, d));
   }
   return tensorflow::PartialTensorShape::BuildPartialTensorShape(dims, shape);
+}
+
+// The value of an int64 scalar input, if it is known.
+inline std::optional<int64_t> ConstantSize(InferenceContext* c, int index) {
+  const tensorflow::Tensor* size = c->input_tensor(index);
+  if (size == nullptr || size->dims() != 0) return std::nullopt;
+  return *static_cast<const int64_t*>(size->data());
 }
 
 inline absl::Status SetOutputShape(

@@ -7,6 +7,7 @@ tf_where_library(
     # Lowerings run once per compilation, so build time matters more than speed.
     copts = ["-O1"],
     deps = [
+        "//tf_ops/cpu",
         "//tf_ops/ops",
         "@tensorflow",
     ],

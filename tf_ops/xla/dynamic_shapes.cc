@@ -48,19 +48,6 @@ XlaOp SumKeepingDims(XlaOp array, const std::vector<int64_t>& axes) {
       bounds);
 }
 
-// Zeroes what lies past the size of each dynamic dimension.
-XlaOp ZeroPadding(XlaOp array, const Dims& dims) {
-  const xla::Shape indices =
-      xla::ShapeUtil::MakeShape(xla::S32, BoundsOf(dims));
-  for (size_t d = 0; d < dims.size(); ++d) {
-    if (!dims[d].is_dynamic()) continue;
-    const XlaOp inside =
-        xla::Lt(xla::Iota(array.builder(), indices, d), dims[d].size);
-    array = xla::Select(inside, array, xla::ZerosLike(array));
-  }
-  return array;
-}
-
 }  // namespace
 
 Dims DimsOf(XlaOp array) {
@@ -122,6 +109,18 @@ XlaOp WithSizes(XlaOp array, const Dims& dims) {
     if (dims[d].is_dynamic()) {
       array = xla::SetDimensionSize(array, dims[d].size, d);
     }
+  }
+  return array;
+}
+
+XlaOp ZeroPadding(XlaOp array, const Dims& dims) {
+  const xla::Shape indices =
+      xla::ShapeUtil::MakeShape(xla::S32, BoundsOf(dims));
+  for (size_t d = 0; d < dims.size(); ++d) {
+    if (!dims[d].is_dynamic()) continue;
+    const XlaOp inside =
+        xla::Lt(xla::Iota(array.builder(), indices, d), dims[d].size);
+    array = xla::Select(inside, array, xla::ZerosLike(array));
   }
   return array;
 }

@@ -17,6 +17,9 @@ namespace tf_where {
 struct Dim {
   bool is_dynamic() const { return size.valid(); }
   bool is_one() const { return bound == 1 && !is_dynamic(); }
+  xla::XlaOp SizeIn(xla::XlaBuilder* builder) const {
+    return is_dynamic() ? size : xla::ConstantR0<int32_t>(builder, bound);
+  }
 
   int64_t bound = 1;
   xla::XlaOp size;  // An S32 scalar, for a dynamic dimension.
@@ -34,6 +37,9 @@ void MergeDims(const Dims& dims, int first, Dims& result);
 // The array with each dynamic dimension at its bound, and the reverse.
 xla::XlaOp WithoutSizes(xla::XlaOp array);
 xla::XlaOp WithSizes(xla::XlaOp array, const Dims& dims);
+
+// Zeroes what lies past the size of each dynamic dimension, in a static array.
+xla::XlaOp ZeroPadding(xla::XlaOp array, const Dims& dims);
 
 // Cuts or pads an array to the bounds of `dims`, which has the same rank.
 xla::XlaOp FitToBounds(xla::XlaOp array, const Dims& dims);

@@ -6,7 +6,7 @@
 #include "tf_ops/ops/select_shapes.h"
 #include "tf_ops/ops/truth_bits.h"
 #include "tf_ops/xla/dynamic_shapes.h"
-#include "tf_ops/xla/registration.h"
+#include "tf_ops/xla/lowering.h"
 #include "xla/hlo/builder/lib/constants.h"
 #include "xla/primitive_util.h"
 
@@ -62,9 +62,9 @@ class Broadcast {
 };
 
 template <Alignment kAlignment>
-class SelectLowering : public XlaOpKernel {
+class SelectLowering : public Lowering {
  public:
-  using XlaOpKernel::XlaOpKernel;
+  using Lowering::Lowering;
 
   void Compile(XlaOpKernelContext* ctx) override {
     const XlaOp condition = ctx->Input(kCondition);
@@ -88,17 +88,17 @@ class SelectLowering : public XlaOpKernel {
 };
 
 template <Alignment kAlignment>
-class SelectGradLowering : public XlaOpKernel {
+class SelectGradLowering : public Lowering {
  public:
-  explicit SelectGradLowering(OpKernelConstruction* ctx) : XlaOpKernel(ctx) {
+  explicit SelectGradLowering(OpKernelConstruction* ctx) : Lowering(ctx) {
     OP_REQUIRES_OK(ctx, ctx->GetAttr("need_dx", &needed_[0]));
     OP_REQUIRES_OK(ctx, ctx->GetAttr("need_dy", &needed_[1]));
   }
 
   void Compile(XlaOpKernelContext* ctx) override {
     Dims targets[2];
-    OP_REQUIRES_OK(ctx, ReadShape(ctx, 2, &targets[0]));
-    OP_REQUIRES_OK(ctx, ReadShape(ctx, 3, &targets[1]));
+    OP_REQUIRES_OK(ctx, ReadSizes(ctx, 2, &targets[0]));
+    OP_REQUIRES_OK(ctx, ReadSizes(ctx, 3, &targets[1]));
     Broadcast broadcast;
     OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(ctx->Input(0)),
                                        targets[0], targets[1]));
@@ -120,33 +120,12 @@ class SelectGradLowering : public XlaOpKernel {
   }
 
  private:
-  static absl::Status ReadShape(XlaOpKernelContext* ctx, int input,
-                                Dims* dims) {
-    std::vector<int64_t> bounds;
-    std::vector<bool> is_dynamic;
-    TF_RETURN_IF_ERROR(ctx->ConstantInputAsIntVector(
-        input, &bounds, xla::ValueInferenceMode::kUpperBound));
-    TF_RETURN_IF_ERROR(
-        ctx->ResolveInputDynamismIntoPredVector(input, &is_dynamic));
-    tensorflow::TensorShape checked;
-    TF_RETURN_IF_ERROR(
-        tensorflow::TensorShape::BuildTensorShape(bounds, &checked));
-    for (size_t d = 0; d < bounds.size(); ++d) {
-      dims->push_back({bounds[d], XlaOp()});
-      if (!is_dynamic[d]) continue;
-      const XlaOp size = xla::SliceInDim(ctx->Input(input), d, d + 1, 1, 0);
-      dims->back().size =
-          xla::ConvertElementType(xla::Reshape(size, {}), xla::S32);
-    }
-    return absl::OkStatus();
-  }
-
   bool needed_[2] = {};
 };
 
-class IsNonzeroLowering : public XlaOpKernel {
+class IsNonzeroLowering : public Lowering {
  public:
-  using XlaOpKernel::XlaOpKernel;
+  using Lowering::Lowering;
 
   void Compile(XlaOpKernelContext* ctx) override {
     const XlaOp x = ctx->Input(0);
@@ -176,15 +155,16 @@ class IsNonzeroLowering : public XlaOpKernel {
   }
 };
 
-const XlaLowering<IsNonzeroLowering> kIsNonzero("TfWhere>IsNonzero");
+const XlaLowering<IsNonzeroLowering> kIsNonzero("TfWhere>IsNonzero",
+                                                Target::kCpuAndGpu);
 const XlaLowering<SelectLowering<Alignment::kTrailing>> kSelect(
-    "TfWhere>SelectV2");
+    "TfWhere>SelectV2", Target::kCpuAndGpu);
 const XlaLowering<SelectLowering<Alignment::kLeading>> kBatchSelect(
-    "TfWhere>BatchSelect");
+    "TfWhere>BatchSelect", Target::kCpuAndGpu);
 const XlaLowering<SelectGradLowering<Alignment::kTrailing>> kSelectGrad(
-    "TfWhere>SelectV2Grad", {"x_shape", "y_shape"});
+    "TfWhere>SelectV2Grad", Target::kCpuAndGpu, {"x_shape", "y_shape"});
 const XlaLowering<SelectGradLowering<Alignment::kLeading>> kBatchSelectGrad(
-    "TfWhere>BatchSelectGrad", {"x_shape", "y_shape"});
+    "TfWhere>BatchSelectGrad", Target::kCpuAndGpu, {"x_shape", "y_shape"});
 
 }  // namespace
 }  // namespace tf_where

@@ -1,6 +1,15 @@
 """Each function on stock ops, with the same results as in `_native`."""
 
+from tf_where._stock.masks import argwhere, boolean_mask, boolean_unmask, nonzero
 from tf_where._stock.select import select, select_grad
 from tf_where._stock.truth import is_nonzero
 
-__all__ = ["is_nonzero", "select", "select_grad"]
+__all__ = [
+    "argwhere",
+    "boolean_mask",
+    "boolean_unmask",
+    "is_nonzero",
+    "nonzero",
+    "select",
+    "select_grad",
+]

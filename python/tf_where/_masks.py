@@ -1,0 +1,233 @@
+"""`argwhere`, `nonzero`, `boolean_mask` and `boolean_unmask`."""
+
+from typing import Any, overload
+
+import tensorflow as tf
+
+from tf_where import _arguments, _backend, _operands, _padding, _tf_private
+from tf_where._results import Padded
+
+Size = int | tf.Tensor
+
+
+def _to_mask(function: str, argument: str, value: Any) -> tf.Tensor:
+    return _operands.require_dense(
+        function, argument, _operands.to_condition(function, argument, value)
+    )
+
+
+def _coordinates(
+    function: str, a: Any, size: Any, fill_value: Any, batch_dims: Any, name: str | None
+) -> Any:
+    size = _arguments.to_size(function, size)
+    batch_dims = _arguments.to_batch_dims(function, batch_dims, size is not None)
+    mask = _to_mask(function, "a", a)
+    if tf.is_tensor(fill_value) and fill_value.dtype.is_integer:
+        fill_value = tf.cast(fill_value, tf.int64)
+    fill = _operands.to_fill(function, fill_value, tf.int64)
+    if fill.shape.rank not in (0, None):
+        raise ValueError(f"{function}: fill_value has shape {fill.shape}. Pass a scalar.")
+    forms = _backend.forms(tf.bool, is_hlo=False)
+    if function == "argwhere":
+        result = forms.argwhere(mask, size, fill, batch_dims, name)
+    elif mask.shape.rank is None or mask.shape.rank <= batch_dims:
+        raise ValueError(
+            f"nonzero: a has shape {mask.shape}, with batch_dims={batch_dims}. It needs a known "
+            "rank, and a dimension after the batch. Use argwhere, or tf.ensure_shape."
+        )
+    else:
+        result = forms.nonzero(mask, size, fill, batch_dims, name)
+    return result.values if size is None else result
+
+
+@overload
+def argwhere(
+    a: Any, *, size: None = None, fill_value: Any = -1, batch_dims: int = 0, name: str | None = None
+) -> tf.Tensor: ...
+@overload
+def argwhere(
+    a: Any, *, size: Size, fill_value: Any = -1, batch_dims: int = 0, name: str | None = None
+) -> Padded: ...
+@_tf_private.skip_autograph
+def argwhere(
+    a: Any,
+    *,
+    size: Size | None = None,
+    fill_value: Any = -1,
+    batch_dims: int = 0,
+    name: str | None = None,
+) -> Any:
+    """`np.argwhere(a)`: the coordinates of the nonzero entries, in row-major order.
+
+    Args:
+        a: Bools or numbers.
+        size: Cuts or pads the result to this many rows, which makes its shape static.
+        fill_value: The integer that pads.
+        batch_dims: How many leading dimensions are independent problems. Needs `size`.
+        name: A name for the op.
+
+    Returns:
+        An int64 tensor of shape `[count, rank]`. With `size`, a `Padded` whose values have the
+        shape `[*batch, size, rank]`.
+
+    Example:
+        >>> values, count = tw.argwhere([[0, 7], [7, 0]], size=3)
+        >>> values.numpy().tolist(), int(count)
+        ([[0, 1], [1, 0], [-1, -1]], 2)
+    """
+    if isinstance(a, tf.RaggedTensor) and size is None and batch_dims == 0:
+        return tf.where(_operands.to_condition("argwhere", "a", a), name=name)
+    return _coordinates("argwhere", a, size, fill_value, batch_dims, name)
+
+
+@overload
+def nonzero(
+    a: Any, *, size: None = None, fill_value: Any = -1, batch_dims: int = 0, name: str | None = None
+) -> tuple[tf.Tensor, ...]: ...
+@overload
+def nonzero(
+    a: Any, *, size: Size, fill_value: Any = -1, batch_dims: int = 0, name: str | None = None
+) -> Padded: ...
+@_tf_private.skip_autograph
+def nonzero(
+    a: Any,
+    *,
+    size: Size | None = None,
+    fill_value: Any = -1,
+    batch_dims: int = 0,
+    name: str | None = None,
+) -> Any:
+    """`np.nonzero(a)`: the coordinates of the nonzero entries, a vector for each dimension.
+
+    Args:
+        a: Bools or numbers, of a known rank of 1 or more.
+        size: As in `argwhere`.
+        fill_value: As in `argwhere`.
+        batch_dims: As in `argwhere`.
+        name: A name for the op.
+
+    Returns:
+        A tuple of int64 vectors. With `size`, a `Padded` whose values are that tuple.
+
+    Example:
+        >>> (rows, columns), count = tw.nonzero([[0, 7], [7, 7]], size=2)
+        >>> rows.numpy().tolist(), columns.numpy().tolist(), int(count)
+        ([0, 1], [1, 0], 3)
+    """
+    return _coordinates("nonzero", a, size, fill_value, batch_dims, name)
+
+
+@overload
+def boolean_mask(
+    tensor: Any,
+    mask: Any,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    size: None = None,
+    fill_value: Any = None,
+    batch_dims: int = 0,
+) -> tf.Tensor: ...
+@overload
+def boolean_mask(
+    tensor: Any,
+    mask: Any,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    size: Size,
+    fill_value: Any = None,
+    batch_dims: int = 0,
+) -> Padded: ...
+@_tf_private.skip_autograph
+def boolean_mask(
+    tensor: Any,
+    mask: Any,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    size: Size | None = None,
+    fill_value: Any = None,
+    batch_dims: int = 0,
+) -> Any:
+    """`tensor[mask]`: the slices of `tensor` at which `mask` is true.
+
+    Args:
+        tensor: Values of any dtype.
+        mask: Bools or numbers. Its shape is that of the batch, then that of `tensor` from `axis`
+            on, for as many dimensions as it has. It does not broadcast.
+        axis: The first dimension of `tensor` that is masked. The default is `batch_dims`.
+        name: A name for the op.
+        size: Cuts or pads the result to this many slices, which makes its shape static.
+        fill_value: What pads: a scalar, or anything that broadcasts to the result. The default is
+            the dtype's zero.
+        batch_dims: How many leading dimensions are independent problems. Needs `size`.
+
+    Returns:
+        `tensor`, with the masked dimensions replaced by one. With `size`, a `Padded`.
+
+    Example:
+        >>> x = tf.constant([[1, 2, 3], [4, 5, 6]])
+        >>> values, count = tw.boolean_mask(x, x % 2, size=2, batch_dims=1)
+        >>> values.numpy().tolist(), count.numpy().tolist()
+        ([[1, 3], [5, 0]], [2, 1])
+    """
+    function = "boolean_mask"
+    size = _arguments.to_size(function, size)
+    batch_dims = _arguments.to_batch_dims(function, batch_dims, size is not None)
+    axis = batch_dims if axis is None else _arguments.to_int(function, "axis", axis)
+    tensor = _operands.to_tensor(function, "tensor", tensor)
+    mask = _to_mask(function, "mask", mask)
+    fill = _operands.to_fill(function, fill_value, tensor.dtype)
+    forms = _backend.forms(tensor.dtype, is_hlo=False)
+    if size is None:
+        zero = _operands.to_fill(function, None, tensor.dtype)
+        return forms.boolean_mask(tensor, mask, None, zero, axis, batch_dims, name).values
+    if fill.shape.rank == 0:
+        return forms.boolean_mask(tensor, mask, size, fill, axis, batch_dims, name)
+    zero = _operands.to_fill(function, None, tensor.dtype)
+    values, count = forms.boolean_mask(tensor, mask, size, zero, axis, batch_dims)
+    is_kept = _padding.kept_rows(values, count, _padding.resolve(axis, tensor), batch_dims)
+    return Padded(_padding.refill(function, values, is_kept, fill, name), count)
+
+
+@_tf_private.skip_autograph
+def boolean_unmask(
+    values: Any, mask: Any, *, fill_value: Any = None, batch_dims: int = 0, name: str | None = None
+) -> tf.Tensor:
+    """`result[mask] = values`: the inverse of `boolean_mask`, and its gradient.
+
+    Args:
+        values: A tensor with exactly one row for each true entry. Or a `Padded`, whose rows up to
+            its count are used for as many true entries as there are.
+        mask: Bools or numbers.
+        fill_value: What the other positions hold: a scalar, or anything that broadcasts to the
+            result. The default is the dtype's zero.
+        batch_dims: How many leading dimensions of both are independent problems.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape of `mask`, followed by that of a row.
+
+    Example:
+        >>> tw.boolean_unmask([7, 8], [False, True, False, True], fill_value=-1).numpy().tolist()
+        [-1, 7, -1, 8]
+    """
+    function = "boolean_unmask"
+    batch_dims = _arguments.to_batch_dims(function, batch_dims, True)
+    count = None
+    if isinstance(values, Padded):
+        values, count = values.values, _operands.to_tensor(function, "count", values.count)
+        if not count.dtype.is_integer:
+            raise TypeError(f"{function}: count has dtype {count.dtype.name}. Pass integers.")
+        count = tf.cast(count, tf.int64)
+    values = _operands.to_tensor(function, "values", values)
+    mask = _to_mask(function, "mask", mask)
+    fill = _operands.to_fill(function, fill_value, values.dtype)
+    forms = _backend.forms(values.dtype, is_hlo=False)
+    if fill.shape.rank == 0:
+        return forms.boolean_unmask(values, mask, count, fill, batch_dims, batch_dims, name)
+    zero = _operands.to_fill(function, None, values.dtype)
+    result = forms.boolean_unmask(values, mask, count, zero, batch_dims, batch_dims)
+    is_placed = _padding.placed_rows(values, mask, count, batch_dims, batch_dims)
+    return _padding.refill(function, result, is_placed, fill, name)

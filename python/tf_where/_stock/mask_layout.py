@@ -1,0 +1,69 @@
+"""How a mask lies over a tensor, checked as the native ops check it."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tf_where import _shapes, _tf_private
+from tf_where._stock import checks
+
+
+@dataclasses.dataclass
+class Layout:
+    """A dense shape in four parts, each an int64 vector. The mask has `batch` and `masked`."""
+
+    batch: Any
+    outer: Any
+    masked: Any
+    inner: Any
+
+    def sizes(self) -> list[tf.Tensor]:
+        """Each part's number of elements."""
+        return [tf.reduce_prod(part) for part in (self.batch, self.outer, self.masked, self.inner)]
+
+    def shape_with(self, middle: Any) -> tf.Tensor:
+        """The shape with `middle` in place of the masked part."""
+        return tf.concat([self.batch, self.outer, middle, self.inner], 0)
+
+
+def check_mask_rank(function: str, mask: tf.Tensor, least: int) -> tf.Tensor:
+    """Returns the mask, after a check that it has `least` dimensions or more."""
+    message = f"{function}: the mask has shape {mask.shape}. It needs rank {least} or more."
+    return checks.ensure(_shapes.rank_of(mask) >= least, message, mask)
+
+
+def resolve_axis(
+    function: str, axis: int, batch_dims: int, rank: _shapes.Rank, mask: tf.Tensor
+) -> tuple[_shapes.Rank, _shapes.Rank, tf.Tensor]:
+    """The first and the end of the masked dimensions among `rank`, and the checked mask."""
+    mask = check_mask_rank(function, mask, batch_dims + 1)
+    first = axis if axis >= 0 else axis + rank
+    end = first + _shapes.rank_of(mask) - batch_dims
+    message = (
+        f"{function}: the mask of shape {mask.shape} does not fit at axis={axis}, with "
+        f"batch_dims={batch_dims}. Pass an axis that follows the batch dimensions and leaves room "
+        "for the mask."
+    )
+    mask = checks.ensure(first >= batch_dims, message, mask)
+    return first, end, checks.ensure(end <= rank, message, mask)
+
+
+def match(function: str, mask: tf.Tensor, other: tf.Tensor, expected: Any) -> tf.Tensor:
+    """Returns the mask, after a check that it has the `expected` shape."""
+    problem = "A mask does not broadcast: give it the same sizes."
+    shape = _shapes.shape_of(mask)
+    known = [tf.get_static_value(each) for each in (shape, expected)]
+    if all(each is not None for each in known):
+        message = (
+            f"{function}: the mask of shape {mask.shape} does not match the tensor of shape "
+            f"{other.shape}. {problem}"
+        )
+        return checks.ensure(known[0].tolist() == known[1].tolist(), message, mask)
+    if _tf_private.is_tracing_for_xla():
+        # XLA drops assertions. It compiles these two only if the shapes are the same.
+        return _shapes.reshape(mask, expected) & tf.broadcast_to(mask, tf.cast(expected, tf.int32))
+    message = f"{function}: the shape of the mask does not match the tensor's. {problem}"
+    return checks.ensure(
+        tf.reduce_all(tf.equal(shape, expected)), message, mask, shape, tf.shape(other)
+    )
