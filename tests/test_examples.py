@@ -10,3 +10,14 @@ def test_the_demo_learns_and_matches_tf_where():
     first, last = map(float, re.search(r"where_v2 +loss (\S+) -> (\S+),", output).groups())
     assert last < first / 10
     assert "weights match" in output
+
+
+def test_the_loss_is_nan_with_tf_where_and_converges_with_apply_where():
+    assert processes.run("examples/safe_loss.py").splitlines() == [
+        "tf.where        scale nan, exponent nan",
+        "tw.apply_where  scale 2.000, exponent 1.500",
+    ]
+
+
+def test_nearest_neighbours_match_all_pairs():
+    assert "distances match" in processes.run("examples/nearest_neighbours.py")

@@ -21,11 +21,11 @@ def gradients(function, condition, x, y, grad=None):
     return tape.gradient(result, [x, y], grad)
 
 
-def check_finite_differences(fn, shapes, dtype):
+def check_finite_differences(fn, shapes, dtype, tolerance=1e-4):
     rng = np.random.default_rng(0)
     inputs = [tf.constant(small_integers(rng, shape, dtype) / 4 + 0.1, dtype) for shape in shapes]
     for symbolic, numeric in zip(*tf.test.compute_gradient(fn, inputs), strict=True):
-        np.testing.assert_allclose(symbolic, numeric, atol=1e-4)
+        np.testing.assert_allclose(symbolic, numeric, atol=tolerance)
 
 
 def check_both_orders(function, shapes, dtype, signature=None):

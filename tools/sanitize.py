@@ -17,7 +17,8 @@ def build(name: str, sanitizers: str, cuda_include: Path | None = None) -> Path:
     compiler = [os.environ.get("CXX", "g++"), f"-fsanitize={sanitizers}", "-pthread"]
     flags = ["-std=c++17", "-O1", "-g1", "-fno-sanitize-recover=all", "-fno-strict-aliasing"]
     flags += [f"-I{ROOT}", f"-isystem{highway.include_dir()}"]
-    sources = [ROOT / f"tests/native/{name}.cc", *sorted(ROOT.glob("tf_ops/cpu/*.cc"))]
+    sources = [ROOT / f"tests/native/{name}.cc", ROOT / "tests/native/highway_abort.cc"]
+    sources += sorted(ROOT.glob("tf_ops/cpu/*.cc"))
     if cuda_include:
         flags.append(f"-isystem{cuda_include}")
         sources += sorted(ROOT.glob("tf_ops/cuda/*.cu"))

@@ -12,6 +12,8 @@ except ModuleNotFoundError as _error:
 
 from tf_where import _batching, _gradients  # noqa: F401  (They register rules.)
 from tf_where._backend import portable
+from tf_where._lazy.apply_where import apply_where
+from tf_where._lazy.masked_map import masked_map
 from tf_where._library import build_info
 from tf_where._masks import argwhere, boolean_mask, boolean_unmask, nonzero
 from tf_where._results import Padded
@@ -21,11 +23,13 @@ where = where_v2
 
 __all__ = [
     "Padded",
+    "apply_where",
     "argwhere",
     "batch_select",
     "boolean_mask",
     "boolean_unmask",
     "build_info",
+    "masked_map",
     "nonzero",
     "portable",
     "where",

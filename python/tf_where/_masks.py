@@ -1,13 +1,13 @@
 """`argwhere`, `nonzero`, `boolean_mask` and `boolean_unmask`."""
 
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import tensorflow as tf
 
 from tf_where import _arguments, _backend, _operands, _padding, _tf_private
 from tf_where._results import Padded
 
-Size = int | tf.Tensor
+Size: TypeAlias = int | tf.Tensor
 
 
 def _to_mask(function: str, argument: str, value: Any) -> tf.Tensor:

@@ -15,4 +15,4 @@ class Padded(NamedTuple):
     """
 
     values: Any
-    count: tf.Tensor  # type: ignore[assignment]  # It hides tuple.count.
+    count: tf.Tensor

@@ -1,6 +1,7 @@
 """Every use of TensorFlow's private API. An upgrade of TensorFlow starts here."""
 
 import functools
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -8,12 +9,18 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import function_context
 from tensorflow.python.framework import device, ops
-from tensorflow.python.ops import control_flow_util
+from tensorflow.python.ops import control_flow_util, resource_variable_ops
+from tensorflow.python.ops.parallel_for import control_flow_ops as pfor_ops
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.ops.ragged import ragged_tensor, ragged_tensor_shape
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+# The function that traces the body of a `tf.vectorized_map`.
+_PFOR_CODE = pfor_ops._pfor_impl.__code__
+
+map_structure_up_to = tf.__internal__.nest.map_structure_up_to
+watch_variable = resource_variable_ops.variable_accessed
 EagerTensor = ops.EagerTensor
 RegisterPFor = pfor.RegisterPFor
 pfor_result = pfor.wrap
@@ -52,6 +59,42 @@ def is_tracing_for_xla() -> bool:
     return not context.executing_eagerly() and bool(
         control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph())
     )
+
+
+def _is_inside_pfor() -> bool:
+    if context.executing_eagerly():
+        return False
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(frame.f_code is _PFOR_CODE for frame in frames)
+
+
+@functools.cache
+def _retrace_inside_pfor() -> None:
+    retrace_functions_when(_is_inside_pfor, "tf_where.vectorized_map")
+
+
+def is_tracing_for_vectorized_map() -> bool:
+    """Whether new ops will be batched. Once asked, `tf.function` traces that case apart."""
+    if not context.executing_eagerly():
+        _retrace_inside_pfor()
+    return _is_inside_pfor()
+
+
+def with_callers_autograph(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function, converted by AutoGraph if the code that called us is."""
+    autograph = tf.__internal__.autograph
+    if context.executing_eagerly():
+        return fn
+    converted: Callable[..., Any] = autograph.tf_convert(fn, autograph.control_status_ctx(), False)
+    return converted
+
+
+def reroute(consumers: list[tf.Operation], old: tf.Tensor, new: tf.Tensor) -> None:
+    """Makes ops of a graph that is still being built read `new` in place of `old`."""
+    for op in consumers:
+        for index, each in enumerate(list(op.inputs)):
+            if each is old:
+                op._update_input(index, new)
 
 
 def needs_gradient(op: tf.Operation, index: int) -> bool:

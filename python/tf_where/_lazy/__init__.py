@@ -1,0 +1,1 @@
+"""Functions that compute only what is selected. They are built on the other ops."""

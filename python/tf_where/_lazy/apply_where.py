@@ -1,0 +1,129 @@
+"""`apply_where`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_where import _operands, _padding, _shapes, _tf_private
+from tf_where._lazy import static
+from tf_where._lazy.callbacks import Callback
+from tf_where._masks import boolean_mask, boolean_unmask
+from tf_where._select import where_v2
+from tf_where._stock import checks
+
+_NAME = "apply_where"
+
+
+def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    shapes = [each.shape for each in tensors]
+    if shapes[0].is_fully_defined() and all(shape == shapes[0] for shape in shapes):
+        return tensors
+    try:
+        known = functools.reduce(tf.broadcast_static_shape, shapes)
+    except ValueError:
+        checks.fail(
+            f"{_NAME}: the shapes of condition and args, {', '.join(map(str, shapes))}, do not "
+            "broadcast. Each pair of sizes must be equal or hold a 1."
+        )
+    everywhere = tf.ones(functools.reduce(tf.broadcast_dynamic_shape, map(tf.shape, tensors)), bool)
+    everywhere.set_shape(known)
+    # Unlike tf.broadcast_to, a select takes any rank and dtype, and sums halves in float32.
+    return [where_v2(everywhere, each, tf.stop_gradient(each)) for each in tensors]
+
+
+def _branch(fn: Callback, args: list[tf.Tensor], mask: tf.Tensor) -> Any:
+    """A vector that holds `fn`'s values where `mask` does, or a constant that `fn` returned."""
+    constants = []
+
+    def call(given: list[tf.Tensor]) -> tf.Tensor:
+        result = fn(*given)
+        if isinstance(result, int | float | complex):
+            constants.append(result)
+            return given[0]
+        return fn.check_rows(result, given[0], is_elementwise=True)
+
+    if static.shapes_must_be_static():
+        values = static.call_on_selected(call, args, mask)
+    else:
+        values = boolean_unmask(call([boolean_mask(each, mask) for each in args]), mask)
+    return constants[0] if constants else values
+
+
+@_tf_private.skip_autograph
+def apply_where(
+    condition: Any,
+    args: Any,
+    then_fn: Callable[..., Any],
+    else_fn: Callable[..., Any] | None = None,
+    *,
+    fill_value: Any = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`where_v2(condition, then_fn(*args), else_fn(*args))`, with each function kept to its branch.
+
+    No value or gradient from outside a function's branch reaches a result, so there is no NaN from
+    an element that was not selected. Outside XLA and `tf.vectorized_map`, a function also does no
+    work for such elements.
+
+    Args:
+        condition: Bools or numbers.
+        args: A tensor, or a tuple of them, that broadcasts with `condition`.
+        then_fn: An elementwise function. It gets a vector for each of `args`, and returns a vector
+            of that length, or a Python number. It may capture scalar variables and tensors.
+        else_fn: The same, for where the condition is false.
+        fill_value: The result where the condition is false, in place of `else_fn`. With neither,
+            that is zero.
+        name: A name for the ops.
+
+    Returns:
+        A tensor of the broadcast shape, in the dtype that the functions return.
+
+    Raises:
+        ValueError: If a function returns the wrong shape, or both `else_fn` and `fill_value` are
+            given.
+        TypeError: If the functions return different dtypes.
+
+    Example:
+        >>> x = tf.Variable([0.0, 2.0])
+        >>> with tf.GradientTape() as tape:
+        ...     y = tw.apply_where(x > 0, x, tf.math.log)
+        >>> tape.gradient(y, x).numpy().tolist()
+        [0.0, 0.5]
+    """
+    if else_fn is not None and fill_value is not None:
+        raise ValueError(f"{_NAME}: both else_fn and fill_value are given. Pass one of them.")
+    args = args if isinstance(args, tuple) else (args,)
+    if not args:
+        raise ValueError(f"{_NAME}: args is empty. Pass a tensor, or a tuple of them.")
+    then = Callback(_NAME, "then_fn", then_fn)
+    otherwise = None if else_fn is None else Callback(_NAME, "else_fn", else_fn)
+    with tf.name_scope(name or _NAME):
+        mask = _operands.to_condition(_NAME, "condition", condition)
+        mask = _operands.require_dense(_NAME, "condition", mask)
+        mask, *args = _broadcast([mask, *(_operands.to_tensor(_NAME, "args", a) for a in args)])
+        flat_mask, *flat = (tf.reshape(each, [-1]) for each in (mask, *args))
+
+        def shaped(values: Any) -> Any:
+            if not tf.is_tensor(values):
+                return values
+            values = _shapes.reshape(values, _shapes.shape_of(mask))
+            values.set_shape(mask.shape)
+            return values
+
+        x = shaped(_branch(then, flat, flat_mask))
+        if otherwise is None:
+            if not tf.is_tensor(x):
+                return where_v2(mask, x, 0 if fill_value is None else fill_value)
+            fill = _operands.to_fill(_NAME, fill_value, x.dtype)
+            if fill.shape.rank == 0:
+                return where_v2(mask, x, fill)
+            return _padding.refill(_NAME, x, mask, fill)
+        y = shaped(_branch(otherwise, flat, where_v2(flat_mask, False, True)))
+        if tf.is_tensor(x) and tf.is_tensor(y) and x.dtype != y.dtype:
+            raise TypeError(
+                f"{_NAME}: {then.label} returned {x.dtype.name}, but {otherwise.label} returned "
+                f"{y.dtype.name}. Give them one dtype with tf.cast."
+            )
+        return where_v2(mask, x, y)

@@ -1,0 +1,44 @@
+"""Calls users' functions, and checks what they return."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_where import _operands, _shapes, _tf_private
+from tf_where._stock import checks
+
+
+class Callback:
+    """A user's function, with the names by which errors point to it."""
+
+    def __init__(self, function: str, argument: str, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"{function}: {argument} is {fn!r:.60}. Pass a function.")
+        self.function = function
+        self.label = f"{argument} ({getattr(fn, '__name__', type(fn).__name__)})"
+        self._fn = _tf_private.with_callers_autograph(fn)
+
+    def __call__(self, *args: Any) -> Any:
+        return self._fn(*args)
+
+    def check_rows(self, result: Any, given: tf.Tensor, is_elementwise: bool) -> tf.Tensor:
+        """Converts one result, which must have a row for each row of `given`."""
+        result = _operands.to_tensor(self.function, f"the result of {self.label}", result)
+        message = (
+            f"{self.function}: {self.label} returned the shape {result.shape} for an input of "
+            f"shape {given.shape}. It must return one {'value' if is_elementwise else 'row'} for "
+            "each that it is given."
+        )
+        rank = result.shape.rank
+        if rank == 0 or (is_elementwise and rank not in (1, None)):
+            raise ValueError(message)
+        if is_elementwise and rank is None:
+            result = checks.ensure(tf.equal(tf.rank(result), 1), message, result)
+            result.set_shape([None])
+        rows, expected = _shapes.dim(result, 0), _shapes.dim(given, 0)
+        if isinstance(rows, int) and isinstance(expected, int):
+            if rows != expected:
+                raise ValueError(message)
+            return result
+        return checks.ensure(tf.equal(tf.cast(rows, tf.int64), expected), message, result)
