@@ -5,7 +5,7 @@ import importlib
 import sys
 from pathlib import Path
 
-_SUITES = ("select", "masks", "lazy")
+_SUITES = ("select", "masks", "lazy", "order")
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
-"""Peak memory, by the count of TensorFlow's own allocator."""
+"""Peak memory."""
 
 import multiprocessing
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -14,11 +15,26 @@ _T = TypeVar("_T")
 def in_tracking_process(function: Callable[[], _T]) -> _T:
     """Runs `function` in a new process, on the CPU allocator that keeps statistics."""
     settings = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "CUDA_VISIBLE_DEVICES": ""}
-    with (
-        mock.patch.dict(os.environ, settings),
-        multiprocessing.get_context("spawn").Pool(1) as pool,
-    ):
+    with mock.patch.dict(os.environ, settings):
+        return in_new_process(function)
+
+
+def in_new_process(function: Callable[[], _T]) -> _T:
+    """Runs `function` where no earlier call has left free memory behind."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(function)
+
+
+def resident_growth(call: Callable[[], Any]) -> int:
+    """How far `call` raises the peak of resident memory, for kernels that use the heap."""
+
+    def peak() -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = peak()
+    call()
+    return peak() - before
 
 
 def extra_bytes(call: Callable[[], Any]) -> int:

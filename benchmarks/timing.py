@@ -5,9 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 
-_ROUNDS = 7
 _ROUND_S = 0.04
 _MIN_CALLS = 3
+# A call this slow is steady enough to time once in a round.
+_SLOW_S = 0.2
 # Thread pools spin for a while after their work, and would slow the next rival.
 _SETTLE_S = 0.02
 
@@ -17,17 +18,17 @@ def _median_call(call: Callable[[], object]) -> float:
     call()
     times: list[float] = []
     deadline = time.perf_counter() + _ROUND_S
-    while len(times) < _MIN_CALLS or time.perf_counter() < deadline:
+    while (len(times) < _MIN_CALLS and sum(times) < _SLOW_S) or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
-def race(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def race(calls: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
     """Milliseconds per call. The rivals take turns, and each gets the median of its rounds."""
-    rounds = [{name: _median_call(call) for name, call in calls.items()} for _ in range(_ROUNDS)]
-    return {name: 1e3 * statistics.median(each[name] for each in rounds) for name in calls}
+    turns = [{name: _median_call(call) for name, call in calls.items()} for _ in range(rounds)]
+    return {name: 1e3 * statistics.median(each[name] for each in turns) for name in calls}
 
 
 def geometric_mean(ratios: Iterable[float]) -> float:

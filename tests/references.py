@@ -83,3 +83,42 @@ def boolean_unmask(values, mask, count, fill, axis=0, batch_dims=0):
         return flat.reshape(shape)
 
     return _per_problem(one, mask.shape[:batch_dims], shape, values.dtype)
+
+
+def _sort_key(value):
+    if isinstance(value, bytes):
+        return False, value
+    number = value.item() if value.dtype.kind in "biuc" else float(value)
+    return (True,) if number != number else (False, number.real, number.imag)
+
+
+def unique(x, axis, is_sorted=True, equal_nan=True, size=None):
+    """In plain Python, because NumPy treats a NaN inside a slice otherwise."""
+    slices = x.reshape(-1) if axis is None else np.moveaxis(x, axis, 0)
+    groups = {}
+    for i in range(len(slices)):
+        key = tuple(map(_sort_key, slices[i : i + 1].ravel()))
+        is_alone = not equal_nan and any(each[0] for each in key)
+        groups.setdefault((key, i if is_alone else 0), []).append(i)
+    found = [groups[key] for key in (sorted(groups) if is_sorted else groups)]
+    size = len(found) if size is None else size
+    inverse = np.full(len(slices), -1)
+    for rank, members in enumerate(found[:size]):
+        inverse[members] = rank
+    indices = np.array([members[0] for members in found], np.int64)
+    values = _pad(slices[indices], size, b"" if x.dtype == object else 0, 0)
+    return (
+        values if axis is None else np.moveaxis(values, 0, axis),
+        _pad(indices, size, -1, 0),
+        inverse.reshape(x.shape) if axis is None else inverse,
+        _pad(np.array(list(map(len, found)), np.int64), size, 0, 0),
+        np.int64(len(found)),
+    )
+
+
+def topological_order(edges):
+    left, order = np.ones(len(edges), bool), []
+    while (ready := np.flatnonzero(left & ~edges[left].any(axis=0))).size:
+        order.append(int(ready[0]))
+        left[ready[0]] = False
+    return order

@@ -12,26 +12,32 @@ except ModuleNotFoundError as _error:
 
 from tf_where import _batching, _gradients  # noqa: F401  (They register rules.)
 from tf_where._backend import portable
+from tf_where._graphs import is_dag, topological_sort
 from tf_where._lazy.apply_where import apply_where
 from tf_where._lazy.masked_map import masked_map
 from tf_where._library import build_info
 from tf_where._masks import argwhere, boolean_mask, boolean_unmask, nonzero
-from tf_where._results import Padded
+from tf_where._results import Padded, Unique
 from tf_where._select import batch_select, where_v2
+from tf_where._unique import unique
 
 where = where_v2
 
 __all__ = [
     "Padded",
+    "Unique",
     "apply_where",
     "argwhere",
     "batch_select",
     "boolean_mask",
     "boolean_unmask",
     "build_info",
+    "is_dag",
     "masked_map",
     "nonzero",
     "portable",
+    "topological_sort",
+    "unique",
     "where",
     "where_v2",
 ]

@@ -160,6 +160,20 @@ def _batch_unmask(call: Any) -> Any:
     return pfor_result(result, True)
 
 
+@RegisterPFor("TfWhere>UniqueRows")
+def _batch_unique(call: Any) -> list[Any]:
+    size, rows = _size(call, 1), call.stacked_input(0)
+    find = _backend.forms(rows.dtype, is_hlo=False, has_gpu_kernel=False).unique_rows
+    results = find(rows, size, call.get_attr("sorted"), call.get_attr("equal_nan"))
+    return [pfor_result(each, True) for each in results]
+
+
+@RegisterPFor("TfWhere>TopologicalSort")
+def _batch_graphs(call: Any) -> list[Any]:
+    sort = _backend.forms(tf.bool, is_hlo=False, has_gpu_kernel=False).topological_sort
+    return [pfor_result(each, True) for each in sort(call.stacked_input(0))]
+
+
 # The stock truth test reads bits, and TensorFlow has no rule for that.
 if not _tf_private.has_pfor_rule("Bitcast"):
 

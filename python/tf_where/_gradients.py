@@ -84,5 +84,5 @@ for _op, _leading in (("TfWhere>SelectV2", False), ("TfWhere>BatchSelect", True)
     tf.RegisterGradient(_op)(functools.partial(_select_gradient, leading=_leading))
     tf.RegisterGradient(f"{_op}Grad")(functools.partial(_select_grad_gradient, leading=_leading))
 
-for _op in ("IsNonzero", "Argwhere", "Nonzero"):
+for _op in ("IsNonzero", "Argwhere", "Nonzero", "UniqueRows", "TopologicalSort"):
     tf.no_gradient(f"TfWhere>{_op}")

@@ -16,3 +16,22 @@ class Padded(NamedTuple):
 
     values: Any
     count: tf.Tensor
+
+
+class Unique(NamedTuple):
+    """What `unique` finds. All but `values` are int64.
+
+    Attributes:
+        values: The distinct elements or slices, padded with `fill_value`.
+        indices: Where each first occurs, padded with -1.
+        inverse_indices: For each element or slice of the input, its place in `values`; -1 if that
+            was cut off.
+        counts: How often each occurs, padded with 0.
+        count: The true number of distinct ones, which may exceed `size`.
+    """
+
+    values: tf.Tensor
+    indices: tf.Tensor
+    inverse_indices: tf.Tensor
+    counts: tf.Tensor
+    count: tf.Tensor

@@ -66,9 +66,9 @@ def split(shape: Any, *cuts: Rank) -> list[Any]:
 
 def join(*parts: Any) -> Any:
     """The reverse of `split`."""
-    if all(isinstance(part, np.ndarray) for part in parts):
-        return np.concatenate(parts)
-    return tf.concat(parts, 0)
+    if not any(map(tf.is_tensor, tf.nest.flatten(parts))):
+        return np.concatenate(parts, dtype=np.int64)
+    return tf.concat([tf.convert_to_tensor(part, tf.int64) for part in parts], 0)
 
 
 def _as_sizes(sizes: Any) -> tf.Tensor:

@@ -12,6 +12,8 @@ from tests.modes import native_ops
 from tools import cuda
 
 SHAPE_INPUTS = {"x_shape", "y_shape", "size"}
+CPU_ONLY = {"TfWhere>UniqueRows", "TfWhere>TopologicalSort"}
+GPU_OPS = [op for name, op in op_defs.stored().items() if name not in CPU_ONLY]
 
 
 def gpu_kernels(op):
@@ -28,7 +30,7 @@ def test_the_library_needs_no_cuda_library_and_runs_on_the_cpu():
         assert tw.where_v2([True, False], 1, 0).numpy().tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("op", op_defs.stored().values(), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", GPU_OPS, ids=lambda op: op.name)
 def test_each_op_has_gpu_kernels_that_follow_the_host_memory_convention(op):
     arguments = {arg.name for arg in [*op.input_arg, *op.output_arg]}
     assert gpu_kernels(op.name)
@@ -54,6 +56,7 @@ def test_on_a_gpu_masks_are_native_except_under_xla(jit, expected):
     @tf.function(jit_compile=jit)
     def run(x):
         with tf.device("GPU:0"):
+            x = tw.unique(x, size=4).values  # It has no GPU kernel, so it gets stock ops.
             return tw.boolean_mask(tw.where_v2(x > 0, x, 0), x < 1, size=2)
 
     graph = run.get_concrete_function(tf.TensorSpec([4])).graph

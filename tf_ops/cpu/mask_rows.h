@@ -67,6 +67,10 @@ RowLoops ObjectRowLoops() {
 
 int64_t CountTrue(const uint8_t* mask, int64_t length);
 
+// A [rows, length] mask as bits. Each row starts a new word.
+void PackBits(const uint8_t* mask, int64_t rows, int64_t length,
+              uint64_t* words);
+
 }  // namespace tf_where::cpu
 
 #endif  // TF_OPS_CPU_MASK_ROWS_H_

@@ -74,6 +74,15 @@ int64_t CountBytes(const uint8_t* mask, int64_t length) {
   return count;
 }
 
+void PackGroups(const uint8_t* mask, int64_t rows, int64_t length,
+                uint64_t* words) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < length; i += kGroup) {
+      *words++ = LoadGroup(mask + row * length + i, length - i);
+    }
+  }
+}
+
 // Copies a row of kBytes / 2 to kBytes as two pieces that may overlap, which
 // needs no call and no branch. A kBytes of 0 takes any length.
 template <int kBytes, bool kExact>
@@ -241,6 +250,11 @@ namespace tf_where::cpu {
 
 RowLoops ChooseRowLoops(int width, int64_t row_bytes) {
   return TF_WHERE_CHOOSE_SIMD(FindRowLoops)(width, row_bytes);
+}
+
+void PackBits(const uint8_t* mask, int64_t rows, int64_t length,
+              uint64_t* words) {
+  TF_WHERE_CHOOSE_SIMD(PackGroups)(mask, rows, length, words);
 }
 
 int64_t CountTrue(const uint8_t* mask, int64_t length) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <memory>
 #include <mutex>
 
@@ -35,7 +36,12 @@ class Job {
       const int64_t size =
           std::min(left, std::max(min_range_, left / (2 * threads_)));
       if (!next_.compare_exchange_weak(begin, begin + size)) continue;
-      fn_(begin, begin + size);
+      try {
+        fn_(begin, begin + size);
+      } catch (...) {
+        const std::scoped_lock lock(mutex_);
+        error_ = std::current_exception();
+      }
       if (done_.fetch_add(size) + size == count_) {
         const std::scoped_lock lock(mutex_);
         finished_.notify_one();
@@ -47,11 +53,11 @@ class Job {
   void Wait() {
     const auto is_done = [this] { return done_.load() == count_; };
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (std::chrono::steady_clock::now() < deadline) {
-      if (is_done()) return;
+    while (!is_done() && std::chrono::steady_clock::now() < deadline) {
     }
     std::unique_lock<std::mutex> lock(mutex_);
     finished_.wait(lock, is_done);
+    if (error_) std::rethrow_exception(error_);
   }
 
  private:
@@ -62,6 +68,7 @@ class Job {
   const std::function<void(int64_t, int64_t)>& fn_;
   std::atomic<int64_t> next_{0};
   std::atomic<int64_t> done_{0};
+  std::exception_ptr error_;
   std::mutex mutex_;
   std::condition_variable finished_;
 };

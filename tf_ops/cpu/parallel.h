@@ -18,7 +18,8 @@ struct Workers {
 // must not depend on the ranges.
 //
 // The caller works too and never waits for a thread that has not started, so
-// this is safe on a busy pool and from inside the pool.
+// this is safe on a busy pool and from inside the pool. An exception from any
+// thread is thrown in the caller.
 void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
                  const std::function<void(int64_t, int64_t)>& fn);
 

@@ -3,7 +3,10 @@ load("//bazel:defs.bzl", "tf_where_library")
 
 tf_where_library(
     name = "kernels",
-    srcs = ["cpu_kernels.cc"],
+    srcs = [
+        "cpu_kernels.cc",
+        "order_kernels.cc",
+    ],
     hdrs = glob(["*.h"]),
     deps = [
         "//tf_ops/cpu",

@@ -32,6 +32,8 @@ class CpuDevice {
     };
   }
 
+  const cpu::Workers& workers() const { return workers_; }
+
   absl::Status SetZero(const Tensor& tensor) const {
     std::fill_n(BytesOf(tensor), tensor.TotalBytes(), 0);
     return absl::OkStatus();

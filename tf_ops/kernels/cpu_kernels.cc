@@ -1,5 +1,6 @@
-// Registers every CPU kernel. One file, because TensorFlow's headers take most
-// of the time that a file needs to compile.
+// Registers the CPU side of the kernels that serve any device. One file,
+// because TensorFlow's headers take most of the time that a file needs to
+// compile.
 
 #include "tf_ops/kernels/cpu_device.h"
 #include "tf_ops/kernels/mask_kernels.h"

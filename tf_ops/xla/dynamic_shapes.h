@@ -17,8 +17,10 @@ namespace tf_where {
 struct Dim {
   bool is_dynamic() const { return size.valid(); }
   bool is_one() const { return bound == 1 && !is_dynamic(); }
+  // As an S64 scalar.
   xla::XlaOp SizeIn(xla::XlaBuilder* builder) const {
-    return is_dynamic() ? size : xla::ConstantR0<int32_t>(builder, bound);
+    return is_dynamic() ? xla::ConvertElementType(size, xla::S64)
+                        : xla::ConstantR0<int64_t>(builder, bound);
   }
 
   int64_t bound = 1;

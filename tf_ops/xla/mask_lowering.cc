@@ -142,11 +142,7 @@ class MaskLowering : public Lowering {
                              tensorflow::DataTypeSize(ctx->input_type(0)));
     args.size = packed[axis].bound;
 
-    const XlaOp rows =
-        packed[axis].is_dynamic()
-            ? xla::ConvertElementType(packed[axis].size, xla::S64)
-            : xla::ConstantR0<int64_t>(builder, args.size);
-    XlaOp valid = xla::Broadcast(rows, BoundsOf(batch));
+    XlaOp valid = xla::Broadcast(packed[axis].SizeIn(builder), BoundsOf(batch));
     if (attrs_.padded) {
       TF_RETURN_IF_ERROR(CheckArgument(attrs_, "count",
                                        PartialShapeOf(DimsOf(ctx->Input(2))),

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tf_where import _dtypes
 from tf_where._native.masks import argwhere, boolean_mask, boolean_unmask, nonzero
+from tf_where._native.order import topological_sort, unique_rows
 from tf_where._native.select import is_nonzero, select, select_grad
 
 # What the kernels take.
@@ -18,4 +19,6 @@ __all__ = [
     "nonzero",
     "select",
     "select_grad",
+    "topological_sort",
+    "unique_rows",
 ]

@@ -8,7 +8,8 @@ from tf_where._library import ops
 from tf_where._results import Padded
 
 
-def _padding(size: Any) -> dict[str, Any]:
+def padding_arguments(size: Any) -> dict[str, Any]:
+    """How an op is told its size, or that it has none."""
     return {"size": 0 if size is None else size, "padded": size is not None}
 
 
@@ -18,7 +19,7 @@ def argwhere(
     """The coordinates as a matrix. With a size of None, there is a row for each."""
     return Padded(
         *ops.tf_where_argwhere(
-            mask, fill_value=fill, batch_dims=batch_dims, name=name, **_padding(size)
+            mask, fill_value=fill, batch_dims=batch_dims, name=name, **padding_arguments(size)
         )
     )
 
@@ -29,7 +30,7 @@ def nonzero(
     """The coordinates as a tuple of columns."""
     rank = mask.shape.rank - batch_dims
     columns, count = ops.tf_where_nonzero(
-        mask, fill_value=fill, N=rank, batch_dims=batch_dims, name=name, **_padding(size)
+        mask, fill_value=fill, N=rank, batch_dims=batch_dims, name=name, **padding_arguments(size)
     )
     return Padded(tuple(columns), count)
 
@@ -46,7 +47,9 @@ def boolean_mask(
     """The picked slices."""
     attrs = {"axis": axis, "batch_dims": batch_dims, "name": name}
     return Padded(
-        *ops.tf_where_boolean_mask(tensor, mask, fill_value=fill, **attrs, **_padding(size))
+        *ops.tf_where_boolean_mask(
+            tensor, mask, fill_value=fill, **attrs, **padding_arguments(size)
+        )
     )
 
 

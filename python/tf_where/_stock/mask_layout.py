@@ -18,13 +18,14 @@ class Layout:
     masked: Any
     inner: Any
 
-    def sizes(self) -> list[tf.Tensor]:
+    def sizes(self) -> list[Any]:
         """Each part's number of elements."""
-        return [tf.reduce_prod(part) for part in (self.batch, self.outer, self.masked, self.inner)]
+        parts = self.batch, self.outer, self.masked, self.inner
+        return [tf.reduce_prod(p) if tf.is_tensor(p) else p.prod() for p in parts]
 
     def shape_with(self, middle: Any) -> tf.Tensor:
         """The shape with `middle` in place of the masked part."""
-        return tf.concat([self.batch, self.outer, middle, self.inner], 0)
+        return _shapes.join(self.batch, self.outer, middle, self.inner)
 
 
 def check_mask_rank(function: str, mask: tf.Tensor, least: int) -> tf.Tensor:

@@ -42,6 +42,7 @@ def _to_size(function: str, size: Any) -> Any:
 def take_rows(source: tf.Tensor, sizes: list[Any], rows: tf.Tensor, fill: tf.Tensor) -> tf.Tensor:
     """From [batch, outer, length, inner], takes `rows` of [batch, n]. A row of -1 is the fill."""
     batch, outer, length, inner = sizes
+    length = tf.convert_to_tensor(length, tf.int64)
     slabs = _shapes.reshape(_shapes.indices(batch * outer), [batch, outer, 1])
     rows = rows[:, None, :]
     total = batch * outer * length

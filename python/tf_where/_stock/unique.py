@@ -1,0 +1,112 @@
+"""unique on stock ops: a loop of stable sorts, one per column, so the graph's size is fixed."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_where import _dtypes, _shapes
+
+_LAST = tf.int64.max
+
+
+def _keys(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """For `[batch, rows, columns]`: int64 columns that compare as its do, and where it has NaN."""
+    if x.dtype.is_complex:
+        (real, real_nan), (imag, imag_nan) = _keys(tf.math.real(x)), _keys(tf.math.imag(x))
+        is_nan = real_nan | imag_nan
+        return _merge_last(tf.stack([_or_last(is_nan, real), _or_last(is_nan, imag)], -1)), is_nan
+    if x.dtype.is_floating:
+        # From the bits, because a comparison would call denormals zero.
+        signed = _dtypes.SIGNED_BY_SIZE[x.dtype.size]
+        bits = tf.cast(tf.bitcast(x, signed), tf.int64)
+        magnitude = tf.bitwise.bitwise_and(bits, signed.max)
+        is_nan = tf.math.is_nan(x)
+        return _or_last(is_nan, tf.where(bits < 0, -magnitude, magnitude)), is_nan
+    no_nan = tf.zeros(tf.shape(x), tf.bool)
+    if x.dtype == tf.string:
+        # Bytes padded with zeros, then the length, which tells padding from a zero byte.
+        lengths = tf.strings.length(x)
+        longest = tf.maximum(tf.reduce_max(lengths), 1)
+        padded = tf.io.decode_raw(x, tf.uint8, fixed_length=longest)
+        parts = [tf.cast(padded, tf.int64), tf.cast(lengths, tf.int64)[..., None]]
+        return _merge_last(tf.concat(parts, -1)), no_nan
+    if x.dtype == tf.uint64:
+        return tf.bitwise.bitwise_xor(tf.bitcast(x, tf.int64), tf.int64.min), no_nan
+    return tf.cast(tf.cast(x, tf.uint8) > 0 if x.dtype == tf.bool else x, tf.int64), no_nan
+
+
+def _or_last(is_nan: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    return tf.where(is_nan, tf.constant(_LAST, tf.int64), keys)
+
+
+def _merge_last(keys: tf.Tensor) -> tf.Tensor:
+    batch, rows, columns, parts = (_shapes.dim(keys, axis) for axis in range(4))
+    return _shapes.reshape(keys, [batch, rows, columns * parts])
+
+
+def _take(source: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`source[b, rows[b, i]]`."""
+    return tf.gather(source, rows, batch_dims=1)
+
+
+def _argsort(keys: tf.Tensor) -> tf.Tensor:
+    """Stable and ascending, along the last dimension."""
+    return tf.cast(tf.math.top_k(-1 - keys, tf.shape(keys)[-1]).indices, tf.int64)
+
+
+def _sort_rows(keys: tf.Tensor) -> tf.Tensor:
+    def step(column: tf.Tensor, order: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return column - 1, _take(order, _argsort(_take(tf.gather(keys, column, axis=2), order)))
+
+    start = (
+        tf.shape(keys)[2] - 1,
+        tf.reduce_sum(keys * 0, 2) + _shapes.indices(_shapes.dim(keys, 1)),
+    )
+    loose = tf.TensorShape([]), tf.TensorShape([None, None])
+    return tf.while_loop(lambda column, _: column >= 0, step, start, loose)[1]
+
+
+def _sum_by(terms: tf.Tensor, groups: tf.Tensor, size: Any) -> tf.Tensor:
+    """For each of a batch, the sums of its first `size` groups."""
+    batch = _shapes.dim(terms, 0)
+    slots = tf.minimum(groups, size) + _shapes.indices(batch)[:, None] * (size + 1)
+    flat = [tf.reshape(each, [-1]) for each in (terms, slots)]
+    sums = tf.math.unsorted_segment_sum(*flat, batch * (size + 1))
+    return _shapes.reshape(sums, [batch, size + 1])[:, :-1]
+
+
+def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) -> list[tf.Tensor]:
+    """For matrices of `[..., rows, columns]`: all the fields of a `Unique` but its values."""
+    shape = tf.shape(rows, out_type=tf.int64)
+    batch, length = shape[:-2], shape[-2]
+    keys, is_nan = _keys(_shapes.reshape(rows, [tf.reduce_prod(batch), length, shape[-1]]))
+    keys = tf.pad(keys, [[0, 0], [0, 0], [0, 1]])  # XLA cannot compile a loop over no columns.
+    positions = _shapes.indices(length)
+
+    order = _sort_rows(keys)
+    ordered = _take(keys, order)
+    previous = tf.pad(ordered, [[0, 0], [1, 0], [0, 0]])[:, :-1]
+    is_first = tf.reduce_any(tf.not_equal(ordered, previous), 2) | tf.equal(positions, 0)
+    if not equal_nan:
+        is_first |= _take(tf.reduce_any(is_nan, 2), order)
+    firsts = tf.cast(is_first, tf.int64)
+    count = tf.reduce_sum(firsts, 1)
+
+    # Back in the order of the input: each row's group, and whether it is the group's first.
+    places = _argsort(order)
+    groups, firsts = _take(tf.cumsum(firsts, axis=1) - 1, places), _take(firsts, places)
+    if not is_sorted:
+        groups = _take(_sum_by(firsts * (tf.cumsum(firsts, axis=1) - 1), groups, length), groups)
+
+    kept = length if size is None else tf.convert_to_tensor(size, tf.int64)
+    indices = _sum_by(firsts * (positions + 1), groups, kept) - 1
+    counts = _sum_by(tf.ones_like(groups), groups, kept)
+    inverse = tf.where(groups < kept, groups, tf.constant(-1, tf.int64))
+    if size is None:
+        end = tf.cast(count[0], tf.int32)
+        return [indices[0][:end], inverse[0], counts[0][:end], count[0]]
+    results = zip((indices, inverse, counts), (kept, length, kept), strict=True)
+    return [
+        *(_shapes.reshape(each, tf.concat([batch, [last]], 0)) for each, last in results),
+        _shapes.reshape(count, batch),
+    ]

@@ -1,0 +1,109 @@
+"""`unique`."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_where import _arguments, _backend, _dtypes, _operands, _padding, _shapes, _tf_private
+from tf_where._results import Unique
+from tf_where._stock import checks
+from tf_where._stock.mask_layout import Layout
+from tf_where._stock.masks import take_rows
+
+_DTYPES = _dtypes.INTEGER | _dtypes.REAL | _dtypes.COMPLEX | {tf.bool, tf.string}
+
+
+def _find_axis(x: tf.Tensor, axis: int | None, batch_dims: int) -> tuple[tf.Tensor, Any, Any]:
+    """The checked input, and the first and the end of the dimensions that are searched."""
+    rank = _shapes.rank_of(x)
+    first = batch_dims if axis is None else _padding.resolve(axis, x)
+    end = rank if axis is None else first + 1
+    message = (
+        f"unique: axis={axis} and batch_dims={batch_dims} do not fit x of shape {x.shape}. Pass an "
+        "axis that x has, after the batch dimensions."
+    )
+    for holds in (batch_dims <= first, first <= end, end <= rank):
+        x = checks.ensure(holds, message, x)
+    return x, first, end
+
+
+@_tf_private.skip_autograph
+def unique(
+    x: Any,
+    axis: int | None = None,
+    *,
+    sorted: bool = True,
+    equal_nan: bool = True,
+    size: int | tf.Tensor | None = None,
+    fill_value: Any = None,
+    batch_dims: int = 0,
+    name: str | None = None,
+) -> Unique:
+    """`np.unique(x, True, True, True, axis)`: the distinct elements, or slices along an axis.
+
+    0.0 equals -0.0, and the first that is seen is kept. The gradient of `values` flows to the first
+    occurrences.
+
+    Args:
+        x: Bools, numbers or strings.
+        axis: The dimension whose slices are compared. None flattens `x`, and `inverse_indices`
+            then has the shape of `x`.
+        sorted: True for NumPy's order, in which slices compare element by element and NaN is last.
+            False for the order of first appearance.
+        equal_nan: Whether NaN equals NaN, inside slices too.
+        size: Cuts or pads the results to this many, which makes their shapes static.
+        fill_value: What pads `values`: a scalar, or anything that broadcasts to them. The default
+            is the dtype's zero.
+        batch_dims: How many leading dimensions are independent problems. Needs `size`.
+        name: A name for the ops.
+
+    Returns:
+        A `Unique`.
+
+    Example:
+        >>> found = tw.unique([[3, 1], [0, 2], [3, 1]], axis=0, size=3)
+        >>> found.values.numpy().tolist(), found.counts.numpy().tolist(), int(found.count)
+        ([[0, 2], [3, 1], [0, 0]], [1, 2, 0], 2)
+    """
+    size = _arguments.to_size("unique", size)
+    batch_dims = _arguments.to_batch_dims("unique", batch_dims, size is not None)
+    axis = None if axis is None else _arguments.to_int("unique", "axis", axis)
+    x = _operands.to_tensor("unique", "x", x)
+    if x.dtype not in _DTYPES:
+        raise TypeError(f"unique: x has dtype {x.dtype.name}. Convert it with tf.cast.")
+    fill = _operands.to_fill("unique", fill_value, x.dtype)
+
+    with tf.name_scope(name or "unique"):
+        x, first, end = _find_axis(x, axis, batch_dims)
+        layout = Layout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
+        batch, outer, length, inner = sizes = layout.sizes()
+        slabs = _shapes.reshape(tf.stop_gradient(x), sizes)
+        rows = _shapes.reshape(
+            tf.transpose(slabs, [0, 2, 1, 3]), _shapes.join(layout.batch, [length, outer * inner])
+        )
+        find = _backend.forms(x.dtype, is_hlo=False, has_gpu_kernel=False).unique_rows
+        indices, inverse, counts, count = find(rows, size, bool(sorted), bool(equal_nan))
+
+        inverse = _shapes.reshape(inverse, _shapes.join(layout.batch, layout.masked))
+        if size is None:
+            values = tf.gather(_shapes.reshape(x, layout.shape_with([length])), indices, axis=first)
+        else:
+            scalar = fill if fill.shape.rank == 0 else _operands.to_fill("unique", None, x.dtype)
+            values = take_rows(x, sizes, _shapes.reshape(indices, [batch, size]), scalar)
+            values = _shapes.reshape(values, layout.shape_with([size]))
+
+        known_size = size if isinstance(size, int) else None
+        known_batch = x.shape[:batch_dims].with_rank(batch_dims)
+        count.set_shape(known_batch)
+        for each in (indices, counts):
+            each.set_shape(known_batch.concatenate([known_size]))
+        if axis is None:
+            values.set_shape(indices.shape)
+            inverse.set_shape(x.shape)
+        elif x.shape.rank is not None:
+            values.set_shape([*x.shape[:first], known_size, *x.shape[end:]])
+            inverse.set_shape(known_batch.concatenate(x.shape[first:end]))
+        if size is not None and fill.shape.rank != 0:
+            is_kept = _padding.kept_rows(values, count, first, batch_dims)
+            values = _padding.refill("unique", values, is_kept, fill)
+        return Unique(values, indices, inverse, counts, count)

@@ -1,0 +1,98 @@
+"""The unique and graph kernels against references. test_simd_targets.py repeats this file."""
+
+import graphlib
+
+import hypothesis.strategies as st
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+
+import tf_where as tw
+from tests import arrays, references
+from tests.arrays import assert_same_bits, dtype_name
+from tests.modes import to_numpy
+
+
+def few_values(rng, shape, dtype):
+    """Random bit patterns that repeat, among them both zeros, infinities and several NaNs."""
+    pool = arrays.random_bits(rng, [3], dtype)
+    if dtype.is_floating or dtype.is_complex:
+        special = [0, -0.0, np.nan, -np.nan, np.inf, -np.inf]
+        special += [complex(1, np.nan), 1j, -1j] if dtype.is_complex else []
+        pool = np.append(pool, rng.choice(np.array(special, pool.dtype), 4))
+    elif dtype == tf.string:
+        pool = np.append(pool, np.array([b"", b"a", b"a\0", b"\xff"], object))
+    return np.asarray(pool[rng.integers(len(pool), size=shape)], pool.dtype)
+
+
+@pytest.mark.parametrize("dtype", [*arrays.NUMBERS, tf.string], ids=dtype_name)
+@settings(max_examples=40)
+@given(seed=arrays.seeds, is_sorted=st.booleans(), equal_nan=st.booleans())
+def test_any_slices_match_the_reference(dtype, seed, is_sorted, equal_nan):
+    rng = np.random.default_rng(seed)
+    x = few_values(rng, rng.choice([0, 1, 1, 2, 2, 3, 9, 40], rng.integers(4)), dtype)
+    axis = rng.choice([None, *range(x.ndim)])
+    size = rng.choice([None, 0, 2, 50])
+    result = tw.unique(tf.constant(x), axis, sorted=is_sorted, equal_nan=equal_nan, size=size)
+    expected = references.unique(x, axis, is_sorted, equal_nan, size)
+    tf.nest.map_structure(assert_same_bits, tuple(to_numpy(result)), expected)
+
+
+LARGE = {
+    "repeating floats": lambda rng: rng.choice(rng.normal(size=20_000), 200_000).astype("f4"),
+    "distinct floats": lambda rng: rng.normal(size=200_000),
+    "all equal": lambda rng: np.zeros((100_000, 3), "i2"),
+    "sorted": lambda rng: np.arange(-100_000, 100_000),
+    "high bits": lambda rng: rng.integers(0, 1 << 16, 200_000, "u8") << np.uint64(48),
+    "short rows": lambda rng: rng.integers(0, 3, (50_000, 8), "i4"),
+    "wide rows that differ late": lambda rng: np.pad(
+        rng.integers(0, 40, (2000, 2), "i1"), [(0, 0), (999, 0)]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LARGE)
+def test_large_inputs_match_numpy_and_tf_unique(kind):
+    x = LARGE[kind](np.random.default_rng(0))
+    axis = 0 if x.ndim > 1 else None
+    expected = np.unique(x, True, True, True, axis)
+    for result, want in zip(tw.unique(x, axis), expected, strict=False):
+        assert_same_bits(result, want)
+    stock = tf.raw_ops.UniqueV2(x=x, axis=[0], out_idx=tf.int64)
+    unsorted = tw.unique(x, axis, sorted=False)
+    assert_same_bits(unsorted.values, stock.y)
+    assert_same_bits(unsorted.inverse_indices, stock.idx)
+
+
+def test_many_nans_that_are_all_distinct_keep_their_order():
+    result = tw.unique(np.full(100_000, np.nan), equal_nan=False)
+    assert_same_bits(result.indices, np.arange(100_000))
+
+
+@settings(max_examples=60)
+@given(
+    arrays.seeds, st.sampled_from([0, 1, 2, 7, 63, 64, 65, 130]), st.sampled_from([0, 0.03, 0.5, 1])
+)
+def test_graphs_match_the_reference_and_graphlib(seed, n, density):
+    rng = np.random.default_rng(seed)
+    graphs = np.triu(arrays.random_mask(rng, (2, 3, n, n), density).view(np.uint8), 1)
+    graphs[1] |= rng.random((3, n, n)) < 1 / max(n * n, 1)  # About one edge that may point back.
+    shuffle = rng.permutation(n)
+    graphs = np.ascontiguousarray(graphs[..., shuffle, :][..., shuffle]).view(bool)
+    (orders, counts), is_dag = to_numpy(
+        (tw.topological_sort(tf.constant(graphs)), tw.is_dag(graphs))
+    )
+    for index in np.ndindex(2, 3):
+        edges = arrays.truth(graphs[index])
+        order = references.topological_order(edges)
+        assert (orders[index].tolist(), counts[index]) == (
+            order + [-1] * (n - len(order)),
+            len(order),
+        )
+        try:
+            graphlib.TopologicalSorter({j: np.flatnonzero(edges[:, j]) for j in range(n)}).prepare()
+        except graphlib.CycleError:
+            assert not is_dag[index]
+        else:
+            assert is_dag[index]

@@ -1,0 +1,294 @@
+// Rows are hashed, and each thread groups those whose hash falls in its part.
+// Only the distinct rows are then sorted. No result depends on the hashes or on
+// the number of parts.
+
+#include "tf_ops/cpu/unique.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "tf_ops/cpu/scratch.h"
+#include "tf_ops/cpu/unique_rows.h"
+
+namespace tf_where::cpu {
+namespace {
+
+// Each part scans all hashes, so more parts than this gain little.
+constexpr int kMaxPartBits = 3;
+constexpr int64_t kMinRowsPerPart = 16'384;
+// A probe of a table takes about as long as moving this many bytes.
+constexpr int64_t kProbeBytes = 128;
+
+struct Group {
+  uint64_t hash;
+  int64_t first;
+  int64_t count;
+};
+
+// Open addressing. A slot holds a group's number, plus one, under the top bits
+// of its hash, which spare most looks at other groups.
+class GroupTable {
+ public:
+  explicit GroupTable(int64_t most_groups) : groups_(most_groups) {
+    Rebuild(kFirstSlots);
+  }
+
+  int64_t size() const { return size_; }
+  const Group& operator[](int64_t id) const { return groups_[id]; }
+
+  void Prefetch(uint64_t hash) const {
+    __builtin_prefetch(&slots_[Home(hash)]);
+  }
+
+  // A group of one, which no later row can join.
+  int64_t AddAlone(int64_t row) {
+    groups_[size_] = {0, row, 1};
+    return size_++;
+  }
+
+  template <typename Rows>
+  int64_t Add(const Rows& rows, int64_t row, uint64_t hash) {
+    int64_t at = Home(hash);
+    for (; slots_[at] != 0; at = (at + 1) & mask_) {
+      if ((slots_[at] ^ hash) > kIdMask) continue;
+      const int64_t id = IdIn(slots_[at]);
+      Group& group = groups_[id];
+      if (group.hash == hash &&
+          (rows.hash_is_exact() || rows.Equal(group.first, row))) {
+        ++group.count;
+        return id;
+      }
+    }
+    const int64_t id = AddAlone(row);
+    groups_[id].hash = hash;
+    slots_[at] = (hash & ~kIdMask) | (id + 1);
+    if (2 * ++used_ > mask_) Rebuild(4 * (mask_ + 1));
+    return id;
+  }
+
+ private:
+  static constexpr int64_t kFirstSlots = 64;
+  static constexpr uint64_t kIdMask = (uint64_t{1} << 48) - 1;
+
+  static int64_t IdIn(uint64_t slot) {
+    return static_cast<int64_t>(slot & kIdMask) - 1;
+  }
+
+  // The lowest bits of a hash choose the part.
+  int64_t Home(uint64_t hash) const {
+    return static_cast<int64_t>(hash >> kMaxPartBits) & mask_;
+  }
+
+  void Rebuild(int64_t slots) {
+    const Scratch<uint64_t> old =
+        std::exchange(slots_, Scratch<uint64_t>(slots));
+    const int64_t old_slots = std::exchange(mask_, slots - 1) + 1;
+    std::fill_n(slots_.data(), slots, 0);
+    for (int64_t i = 0; i < old_slots; ++i) {
+      if (old[i] == 0) continue;
+      int64_t at = Home(groups_[IdIn(old[i])].hash);
+      while (slots_[at] != 0) at = (at + 1) & mask_;
+      slots_[at] = old[i];
+    }
+  }
+
+  Scratch<Group> groups_;
+  Scratch<uint64_t> slots_{0};
+  int64_t mask_ = -1;
+  int64_t size_ = 0;
+  int64_t used_ = 0;
+};
+
+template <typename Rows>
+class Matrix {
+ public:
+  Matrix(const UniqueArgs& args, int64_t index, const Workers& workers)
+      : args_(args),
+        index_(index),
+        workers_(workers),
+        rows_(args, index),
+        hashes_(args.rows),
+        inverse_(args.inverse + index * args.rows) {
+    while (part_bits_ < kMaxPartBits && 2 * parts() <= workers.threads &&
+           2 * parts() * kMinRowsPerPart <= args.rows) {
+      ++part_bits_;
+    }
+  }
+
+  void Solve(const std::function<UniqueGroups(int64_t)>& groups_for) {
+    ParallelFor(workers_, args_.rows, args_.columns * args_.width + 32,
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t i = begin; i < end; ++i)
+                    hashes_[i] = rows_.Hash(i);
+                });
+    // Each part keeps its rows' groups to itself until all are done, so that
+    // threads do not write to the same cache lines.
+    for (int64_t part = 0; part < parts(); ++part) {
+      parts_.push_back({GroupTable(args_.rows), Scratch<int64_t>(args_.rows)});
+    }
+    ParallelFor(workers_, parts(), args_.rows * kProbeBytes,
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t part = begin; part < end; ++part) FillPart(part);
+                });
+
+    int64_t count = 0;
+    for (Part& part : parts_)
+      part.first_id = std::exchange(count, count + part.table.size());
+    args_.count[index_] = count;
+    const Scratch<Keyed> order = Sort(count);
+    const UniqueGroups out = groups_for(count);
+    const Scratch<int64_t> ranks(count);
+    WriteGroups(order, count, out, ranks);
+    WriteInverse(ranks);
+  }
+
+ private:
+  struct alignas(kCacheLine) Part {
+    GroupTable table;
+    Scratch<int64_t> ids;  // Of this part's rows, in their order.
+    int64_t first_id = 0;
+  };
+
+  int64_t parts() const { return int64_t{1} << part_bits_; }
+  int64_t PartOf(uint64_t hash) const {
+    return static_cast<int64_t>(hash) & (parts() - 1);
+  }
+
+  // An entry's id is its group's number in a part, with the part below it.
+  const Group& GroupOf(int64_t id) const {
+    return parts_[id & (parts() - 1)].table[id >> part_bits_];
+  }
+
+  void FillPart(int64_t index) {
+    constexpr int64_t kBlock = 64;  // Rows whose slots are fetched together.
+    GroupTable& table = parts_[index].table;
+    int64_t* id = parts_[index].ids.data();
+    for (int64_t begin = 0; begin < args_.rows; begin += kBlock) {
+      int64_t own[kBlock];
+      int64_t count = 0;
+      for (int64_t i = begin; i < std::min(begin + kBlock, args_.rows); ++i) {
+        own[count] = i;
+        count += PartOf(hashes_[i]) == index ? 1 : 0;
+      }
+      for (int64_t i = 0; i < count; ++i) table.Prefetch(hashes_[own[i]]);
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t row = own[i];
+        *id++ = !args_.equal_nan && rows_.HasNan(row)
+                    ? table.AddAlone(row)
+                    : table.Add(rows_, row, hashes_[row]);
+      }
+    }
+  }
+
+  Scratch<Keyed> Sort(int64_t count) const {
+    Scratch<Keyed> order(count);
+    Keyed* entry = order.data();
+    for (int64_t part = 0; part < parts(); ++part) {
+      const GroupTable& table = parts_[part].table;
+      for (int64_t id = 0; id < table.size(); ++id) {
+        *entry++ = {static_cast<uint64_t>(table[id].first),
+                    id << part_bits_ | part};
+      }
+    }
+    if (args_.sorted) {
+      rows_.Sort(order.data(), count,
+                 [&](int64_t id) { return GroupOf(id).first; });
+    } else if (parts() > 1) {
+      SortByKey(order.data(), count);
+    }
+    return order;
+  }
+
+  void WriteGroups(const Scratch<Keyed>& order, int64_t count,
+                   const UniqueGroups& out,
+                   const Scratch<int64_t>& ranks) const {
+    int64_t* indices = out.indices + index_ * out.size;
+    int64_t* counts = out.counts + index_ * out.size;
+    ParallelFor(workers_, count, kProbeBytes, [&](int64_t begin, int64_t end) {
+      for (int64_t rank = begin; rank < end; ++rank) {
+        const int64_t id = order[rank].id;
+        const int64_t first_id = parts_[id & (parts() - 1)].first_id;
+        ranks[first_id + (id >> part_bits_)] = rank < out.size ? rank : -1;
+        if (rank >= out.size) continue;
+        indices[rank] = GroupOf(id).first;
+        counts[rank] = GroupOf(id).count;
+      }
+    });
+    const int64_t kept = std::min(count, out.size);
+    std::fill(indices + kept, indices + out.size, -1);
+    std::fill(counts + kept, counts + out.size, 0);
+  }
+
+  void WriteInverse(const Scratch<int64_t>& ranks) const {
+    int64_t taken[1 << kMaxPartBits] = {};
+    for (int64_t row = 0; row < args_.rows; ++row) {
+      const int64_t index = PartOf(hashes_[row]);
+      const Part& part = parts_[index];
+      inverse_[row] = ranks[part.first_id + part.ids[taken[index]++]];
+    }
+  }
+
+  const UniqueArgs& args_;
+  const int64_t index_;
+  const Workers& workers_;
+  const Rows rows_;
+  const Scratch<uint64_t> hashes_;
+  int64_t* const inverse_;
+  int part_bits_ = 0;
+  std::vector<Part> parts_;
+};
+
+template <typename Rows>
+void SolveBatch(const UniqueArgs& args,
+                const std::function<UniqueGroups(int64_t)>& groups_for,
+                const Workers& workers) {
+  // Threads share a batch if it is large enough, and else each matrix.
+  const Workers alone;
+  const bool by_batch = args.batch >= workers.threads;
+  ParallelFor(
+      by_batch ? workers : alone, args.batch,
+      args.rows * (kProbeBytes + args.columns * args.width),
+      [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          Matrix<Rows>(args, i, by_batch ? alone : workers).Solve(groups_for);
+        }
+      });
+}
+
+template <Ordering kOrdering>
+auto* SolverOfWidth(int width) {
+  return WithWidth(width, [](auto w) {
+    return &SolveBatch<NumberRows<Word<w()>, kOrdering>>;
+  });
+}
+
+auto* ChooseSolver(Ordering ordering, int width) {
+  switch (ordering) {
+    case Ordering::kBool:
+      return &SolveBatch<NumberRows<uint8_t, Ordering::kBool>>;
+    case Ordering::kUnsigned:
+      return SolverOfWidth<Ordering::kUnsigned>(width);
+    case Ordering::kSigned:
+      return SolverOfWidth<Ordering::kSigned>(width);
+    case Ordering::kFloat:
+      return SolverOfWidth<Ordering::kFloat>(width);
+    case Ordering::kBFloat16:
+      return &SolveBatch<NumberRows<uint16_t, Ordering::kBFloat16>>;
+    case Ordering::kComplex:
+      return width == 8 ? &SolveBatch<NumberRows<uint32_t, Ordering::kComplex>>
+                        : &SolveBatch<NumberRows<uint64_t, Ordering::kComplex>>;
+    default:
+      return &SolveBatch<StringRows>;
+  }
+}
+
+}  // namespace
+
+void Unique(const UniqueArgs& args,
+            const std::function<UniqueGroups(int64_t)>& groups_for,
+            const Workers& workers) {
+  ChooseSolver(args.ordering, args.width)(args, groups_for, workers);
+}
+
+}  // namespace tf_where::cpu

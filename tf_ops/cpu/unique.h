@@ -1,0 +1,21 @@
+#ifndef TF_OPS_CPU_UNIQUE_H_
+#define TF_OPS_CPU_UNIQUE_H_
+
+#include <cstdint>
+#include <functional>
+
+#include "tf_ops/core/unique_args.h"
+#include "tf_ops/cpu/parallel.h"
+
+namespace tf_where::cpu {
+
+// `groups_for(count)` says where the results go, once a matrix's count is
+// known. For a batch it must give the same answer each time, on any thread.
+// Takes scratch memory that is linear in the rows, and may throw bad_alloc.
+void Unique(const UniqueArgs& args,
+            const std::function<UniqueGroups(int64_t)>& groups_for,
+            const Workers& workers);
+
+}  // namespace tf_where::cpu
+
+#endif  // TF_OPS_CPU_UNIQUE_H_

@@ -1,0 +1,190 @@
+// Hashing, equality and order of the rows of a matrix. unique.cc takes either
+// of the two classes here.
+
+#ifndef TF_OPS_CPU_UNIQUE_ROWS_H_
+#define TF_OPS_CPU_UNIQUE_ROWS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "tf_ops/core/integers.h"
+#include "tf_ops/core/unique_args.h"
+#include "tf_ops/cpu/key_sort.h"
+
+namespace tf_where::cpu {
+
+// A bijection in which every bit of the input affects every bit of the output.
+inline uint64_t Scramble(uint64_t x) {
+  x = (x ^ (x >> 32)) * 0x9e37'79b9'7f4a'7c15;
+  x = (x ^ (x >> 29)) * 0xbf58'476d'1ce4'e5b9;
+  return x ^ (x >> 32);
+}
+
+// Numbers, as unsigned words W. A complex number is two of them.
+template <typename W, Ordering kOrdering>
+class NumberRows {
+ public:
+  NumberRows(const UniqueArgs& args, int64_t matrix)
+      : words_(args.columns * (kOrdering == Ordering::kComplex ? 2 : 1)),
+        data_(static_cast<const W*>(args.data) + matrix * args.rows * words_) {}
+
+  // Whether rows with the same hash are the same.
+  bool hash_is_exact() const { return words_ <= kPerChunk; }
+
+  uint64_t Hash(int64_t row) const {
+    if (hash_is_exact()) return Scramble(Chunk(row, 0));
+    // Keys are made a block at a time, in a loop that vectorizes.
+    constexpr int64_t kBlock = 256 / sizeof(W);
+    constexpr int64_t kStep = 2 * kPerChunk;
+    uint64_t hash = 0x2545'f491'4f6c'dd1d;
+    for (int64_t at = 0; at < words_; at += kBlock) {
+      const int64_t count = std::min(kBlock, words_ - at);
+      W keys[kBlock + kStep];
+      const W* in = data_ + row * words_ + at;
+      for (int64_t i = 0; i < count; ++i) keys[i] = Key(in, i);
+      std::fill_n(keys + count, kStep, W{0});
+      for (int64_t i = 0; i < count; i += kStep) {
+        uint64_t pair[2];
+        std::memcpy(pair, keys + i, sizeof(pair));
+        const __uint128_t product = static_cast<__uint128_t>(pair[0] ^ hash) *
+                                    (pair[1] ^ 0xd6e8'feb8'6659'fd93);
+        hash += static_cast<uint64_t>(product) ^
+                static_cast<uint64_t>(product >> 64);
+      }
+    }
+    return Scramble(hash);
+  }
+
+  bool Equal(int64_t a, int64_t b) const {
+    const W* first = data_ + a * words_;
+    const W* second = data_ + b * words_;
+    if (std::memcmp(first, second, words_ * sizeof(W)) == 0) return true;
+    for (int64_t i = 0; i < words_; ++i) {
+      if (Key(first, i) != Key(second, i)) return false;
+    }
+    return true;
+  }
+
+  bool HasNan(int64_t row) const {
+    const W* in = data_ + row * words_;
+    return kIsFloat && std::any_of(in, in + words_, IsNan);
+  }
+
+  // Sorts by eight bytes of the rows, then each run of ties by the next eight.
+  // So it reads each row only as far as it takes to tell it apart.
+  template <typename RowOf>
+  void Sort(Keyed* entries, int64_t count, const RowOf& row_of) const {
+    struct Ties {
+      Keyed* begin;
+      Keyed* end;
+      int64_t chunk;
+    };
+    const int64_t chunks = CeilDiv(words_, kPerChunk);
+    std::vector<Ties> pending = {{entries, entries + count, 0}};
+    while (!pending.empty()) {
+      const auto [begin, end, chunk] = pending.back();
+      pending.pop_back();
+      for (Keyed* each = begin; each != end; ++each) {
+        const int64_t row = row_of(each->id);
+        // Rows that tie to their end differ by a NaN, and keep their order.
+        each->key = chunk < chunks ? Chunk(row, chunk) : row;
+      }
+      SortByKey(begin, end - begin);
+      for (Keyed* run = begin; run != end;) {
+        Keyed* next = run + 1;
+        while (next != end && next->key == run->key) ++next;
+        if (next - run > 1) pending.push_back({run, next, chunk + 1});
+        run = next;
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kPerChunk = 8 / sizeof(W);
+  static constexpr bool kIsFloat = kOrdering >= Ordering::kFloat;
+  static constexpr W kSign = W{1} << (8 * sizeof(W) - 1);
+  static constexpr W kMagnitude = kSign - 1;
+  static constexpr W kInfinity =
+      static_cast<W>(kOrdering == Ordering::kBFloat16 ? 0x7f80
+                     : sizeof(W) == 2                 ? 0x7c00
+                     : sizeof(W) == 4                 ? 0x7f80'0000
+                                                      : 0x7ff0'0000'0000'0000);
+
+  static bool IsNan(W bits) { return (bits & kMagnitude) > kInfinity; }
+
+  // An integer that compares as word `i` does. All NaNs are one, and last.
+  static W Key(const W* words, int64_t i) {
+    const W bits = words[i];
+    if (kOrdering == Ordering::kBool) return bits != 0 ? 1 : 0;
+    if (kOrdering == Ordering::kUnsigned) return bits;
+    if (kOrdering == Ordering::kSigned) return bits ^ kSign;
+    const bool is_nan =
+        IsNan(bits) || (kOrdering == Ordering::kComplex && IsNan(words[i ^ 1]));
+    const W magnitude = bits & kMagnitude;
+    const W negative = W{0} - (bits >> (8 * sizeof(W) - 1));
+    const W key = kSign + ((magnitude ^ negative) - negative);
+    return is_nan ? static_cast<W>(~W{0}) : key;
+  }
+
+  uint64_t Chunk(int64_t row, int64_t chunk) const {
+    const W* in = data_ + row * words_;
+    const int64_t end = std::min(words_, (chunk + 1) * kPerChunk);
+    uint64_t packed = 0;
+    for (int64_t i = chunk * kPerChunk; i < end; ++i) {
+      packed = packed << (8 * sizeof(W) % 64) | Key(in, i);
+    }
+    return packed;
+  }
+
+  int64_t words_;
+  const W* data_;
+};
+
+class StringRows {
+ public:
+  StringRows(const UniqueArgs& args, int64_t matrix)
+      : columns_(args.columns),
+        data_(static_cast<const std::string_view*>(args.data) +
+              matrix * args.rows * columns_) {}
+
+  static bool hash_is_exact() { return false; }
+  static bool HasNan(int64_t /*row*/) { return false; }
+
+  uint64_t Hash(int64_t row) const {
+    uint64_t hash = 0;
+    for (const auto* each = Row(row); each != Row(row + 1); ++each) {
+      hash = Scramble(hash + std::hash<std::string_view>()(*each));
+    }
+    return hash;
+  }
+
+  bool Equal(int64_t a, int64_t b) const {
+    return std::equal(Row(a), Row(a + 1), Row(b));
+  }
+
+  template <typename RowOf>
+  void Sort(Keyed* entries, int64_t count, const RowOf& row_of) const {
+    std::sort(entries, entries + count, [&](const Keyed& a, const Keyed& b) {
+      const auto* first = Row(row_of(a.id));
+      const auto* second = Row(row_of(b.id));
+      return std::lexicographical_compare(first, first + columns_, second,
+                                          second + columns_);
+    });
+  }
+
+ private:
+  const std::string_view* Row(int64_t row) const {
+    return data_ + row * columns_;
+  }
+
+  int64_t columns_;
+  const std::string_view* data_;
+};
+
+}  // namespace tf_where::cpu
+
+#endif  // TF_OPS_CPU_UNIQUE_ROWS_H_

@@ -1,0 +1,134 @@
+// The OpKernels of unique and of graph order, which have only a CPU form.
+
+#include <new>
+#include <string_view>
+#include <vector>
+
+#include "tf_ops/cpu/graph_order.h"
+#include "tf_ops/cpu/unique.h"
+#include "tf_ops/kernels/cpu_device.h"
+#include "tf_ops/ops/order_shapes.h"
+
+namespace tf_where {
+namespace {
+
+int64_t* IntegersOf(const Tensor* tensor) {
+  return static_cast<int64_t*>(tensor->data());
+}
+
+// For kernels that take their scratch memory from the heap.
+class HeapKernel : public OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(OpKernelContext* ctx) final {
+    try {
+      OP_REQUIRES_OK(ctx, Run(ctx));
+    } catch (const std::bad_alloc&) {
+      ctx->SetStatus(absl::ResourceExhaustedError(absl::StrCat(
+          type_string(), ": out of memory. Use a smaller input.")));
+    }
+  }
+
+ private:
+  virtual absl::Status Run(OpKernelContext* ctx) const = 0;
+};
+
+class UniqueKernel : public HeapKernel {
+ public:
+  explicit UniqueKernel(OpKernelConstruction* ctx) : HeapKernel(ctx) {
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("padded", &padded_));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("sorted", &sorted_));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("equal_nan", &equal_nan_));
+  }
+
+ private:
+  absl::Status Run(OpKernelContext* ctx) const override {
+    const Tensor& x = ctx->input(0);
+    const Tensor& size = ctx->input(1);
+    if (size.dims() != 0) {
+      return absl::InvalidArgumentError(absl::StrCat("unique: size has shape ",
+                                                     size.shape().DebugString(),
+                                                     ". Pass a scalar."));
+    }
+    MatrixShapes shapes;
+    UniqueGroups groups;
+    const auto allocate_groups = [&](int64_t rows) {
+      Tensor* indices = nullptr;
+      Tensor* counts = nullptr;
+      TF_RETURN_IF_ERROR(InferUnique(x.shape(), padded_, rows, &shapes));
+      TF_RETURN_IF_ERROR(AllocateOutput(ctx, 0, shapes.per_group, &indices));
+      TF_RETURN_IF_ERROR(AllocateOutput(ctx, 2, shapes.per_group, &counts));
+      groups = {rows, IntegersOf(indices), IntegersOf(counts)};
+      return absl::OkStatus();
+    };
+    TF_RETURN_IF_ERROR(padded_ ? allocate_groups(*IntegersOf(&size))
+                               : InferUnique(x.shape(), false, 0, &shapes));
+    Tensor* inverse = nullptr;
+    Tensor* count = nullptr;
+    TF_RETURN_IF_ERROR(AllocateOutput(ctx, 1, shapes.per_row, &inverse));
+    TF_RETURN_IF_ERROR(AllocateOutput(ctx, 3, shapes.per_matrix, &count));
+    if (count->NumElements() == 0) return absl::OkStatus();
+
+    const int64_t rows = x.dim_size(x.dims() - 2);
+    UniqueArgs args = {count->NumElements(),
+                       rows,
+                       rows == 0 ? 0 : x.dim_size(x.dims() - 1),
+                       StorageWidth(x.dtype()),
+                       OrderingOf(x.dtype()),
+                       sorted_,
+                       equal_nan_,
+                       x.data(),
+                       IntegersOf(inverse),
+                       IntegersOf(count)};
+    std::vector<std::string_view> views;
+    if (x.dtype() == tensorflow::DT_STRING) {
+      const auto* strings = static_cast<const tensorflow::tstring*>(x.data());
+      views.assign(strings, strings + x.NumElements());
+      args.data = views.data();
+    }
+    absl::Status status;
+    const auto groups_for = [&](int64_t found) {
+      if (!padded_) status = allocate_groups(found);
+      return groups;  // Of size 0 after a failure, so nothing is written.
+    };
+    cpu::Unique(args, groups_for, CpuDevice(ctx).workers());
+    return status;
+  }
+
+  bool padded_ = false;
+  bool sorted_ = true;
+  bool equal_nan_ = true;
+};
+
+class TopologicalSortKernel : public HeapKernel {
+ public:
+  using HeapKernel::HeapKernel;
+
+ private:
+  absl::Status Run(OpKernelContext* ctx) const override {
+    const Tensor& adjacency = ctx->input(0);
+    MatrixShapes shapes;
+    TF_RETURN_IF_ERROR(InferGraphs(adjacency.shape(), &shapes));
+    Tensor* order = nullptr;
+    Tensor* count = nullptr;
+    TF_RETURN_IF_ERROR(AllocateOutput(ctx, 0, shapes.per_group, &order));
+    TF_RETURN_IF_ERROR(AllocateOutput(ctx, 1, shapes.per_matrix, &count));
+    if (count->NumElements() == 0) return absl::OkStatus();
+    cpu::TopologicalSort(
+        {count->NumElements(), adjacency.dim_size(adjacency.dims() - 1),
+         BytesOf(adjacency), IntegersOf(order), IntegersOf(count)},
+        CpuDevice(ctx).workers());
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+REGISTER_KERNEL_BUILDER(
+    Name("TfWhere>UniqueRows").Device(tensorflow::DEVICE_CPU), UniqueKernel);
+REGISTER_KERNEL_BUILDER(
+    Name("TfWhere>TopologicalSort").Device(tensorflow::DEVICE_CPU),
+    TopologicalSortKernel);
+
+}  // namespace tf_where
