@@ -12,6 +12,7 @@ cc_binary(
     linkshared = True,
     deps = [
         "//tf_ops:library_info",
+        "//tf_ops/accelerate",
         "//tf_ops/kernels",
         "//tf_ops/kernels:gpu_kernels",
         "//tf_ops/ops",

@@ -12,7 +12,7 @@ endif
 
 RUN := PYTHONPATH=python TF_CPP_MIN_LOG_LEVEL=2 $(PYTHON)
 
-.PHONY: build demo test test-cuda bench lint format wheel check-wheel clean
+.PHONY: build demo test test-cuda test-versions test-fallback test-large sanitize bench lint format wheel check-wheel clean
 
 build: $(ENVIRONMENT)
 	$(PYTHON) -m tools.build_library
@@ -28,6 +28,20 @@ test-cuda: $(ENVIRONMENT)
 	rm -rf build/cuda && mkdir -p build/cuda && cp -r python/tf_where build/cuda/
 	TF_WHERE_CUDA=1 $(PYTHON) -m tools.build_library build/cuda/tf_where
 	$(PYTHON) -m pytest -q --override-ini="pythonpath=build/cuda ." tests/cuda $(ARGS)
+
+test-versions: $(ENVIRONMENT)
+	$(PYTHON) -m tools.versions $(ARGS)
+
+test-fallback: build
+	$(PYTHON) -m tools.versions --fallback
+
+# Needs about 16 GiB of memory.
+test-large: build
+	$(RUN) -m tests.large
+
+SEEDS ?= 600
+sanitize: $(ENVIRONMENT)
+	$(PYTHON) -m tools.sanitize $(SEEDS)
 
 bench: build
 	$(RUN) -m benchmarks $(ARGS)

@@ -28,9 +28,9 @@ def _installed_tensorflow(ctx):
     for library in _LIBRARIES:
         ctx.symlink(facts["lib"] + "/" + library, "lib/" + library)
 
-    highway = facts["include"] + "/external/highway"
+    highway = ctx.getenv("TF_WHERE_HIGHWAY") or facts["include"] + "/external/highway"
     if not ctx.path(highway + "/hwy/highway.h").exists:
-        fail("TensorFlow {} has no Highway headers. Build against TensorFlow 2.22.".format(facts["version"]))
+        fail("{} has no hwy/highway.h. Set TF_WHERE_HIGHWAY to the include folder of Highway 1.3 or later.".format(highway))
     ctx.symlink(highway + "/hwy", "highway/hwy")
 
     ctx.file("version.bzl", "TENSORFLOW_VERSION = {}\n".format(repr(facts["version"])))

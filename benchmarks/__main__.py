@@ -5,7 +5,7 @@ import importlib
 import sys
 from pathlib import Path
 
-_SUITES = ("select", "masks", "lazy", "order")
+_SUITES = ("select", "masks", "lazy", "order", "accelerate")
 
 
 def main() -> None:

@@ -115,7 +115,7 @@ def _dag_gain() -> list[str]:
     )
     np.testing.assert_array_equal(tw.is_dag(tensor), peel(placed))
     times = race({OURS: lambda: tw.is_dag(tensor), "JAX": lambda: peel(placed).block_until_ready()})
-    measure = f"`is_dag`, 1,024 graphs of 64 nodes: {times[OURS]:.2f} ms against JAX's {times['JAX']:.1f} ms"
+    measure = f"`is_dag` on 1,024 graphs of 64: {times[OURS]:.2f} ms, JAX {times['JAX']:.1f} ms"
     return tables.at_least(measure, 3, report.gain_on_best(times))
 
 

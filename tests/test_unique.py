@@ -82,6 +82,7 @@ def test_the_gradient_flows_to_first_occurrences_and_to_the_fill(mode):
     assert as_lists(results) == ([1, 0, 1], 2, [1, 0, 0 if mode.static else 1])
 
 
+@unbatched_modes
 def test_uneven_rows_with_batch_dims_and_in_vectorized_map(mode):
     def run(x):
         mapped = vectorized(

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import bazel, cuda
+from tools import bazel, cuda, highway
 
 _OUTPUTS = ("_libtf_where.so", "_libtf_where.json")
 _HAS_TENSORFLOW = "import importlib.util as u; raise SystemExit(u.find_spec('tensorflow') is None)"
@@ -30,7 +30,10 @@ def user_has_tensorflow() -> bool:
 def build(folder: Path) -> None:
     """Builds against the user's TensorFlow, or else against the one that pip fetched."""
     search_path = "" if user_has_tensorflow() else os.environ.get("PYTHONPATH", "")
+    environment = _outside_isolation() | {"PYTHONPATH": search_path}
+    headers = os.environ.get("TF_WHERE_HIGHWAY") or highway.include_dir(_python(), environment)
     flags = [
+        f"--repo_env=TF_WHERE_HIGHWAY={headers}",
         f"--repo_env=TF_WHERE_PYTHON={_python()}",
         f"--repo_env=TF_WHERE_PYTHONPATH={search_path}",
         "--repo_env=PYTHONNOUSERSITE=",

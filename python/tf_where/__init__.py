@@ -11,6 +11,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from tf_where import _batching, _gradients  # noqa: F401  (They register rules.)
+from tf_where._accelerate import accelerate
 from tf_where._backend import portable
 from tf_where._graphs import is_dag, topological_sort
 from tf_where._lazy.apply_where import apply_where
@@ -26,6 +27,7 @@ where = where_v2
 __all__ = [
     "Padded",
     "Unique",
+    "accelerate",
     "apply_where",
     "argwhere",
     "batch_select",

@@ -32,11 +32,15 @@ def _load(built_for: str | None) -> tuple[Any, str | None]:
         return None, f"the op library did not load in TensorFlow {tf.__version__} ({error.message})"
 
 
-def _ask(function: str) -> str:
-    """Calls one of the library's C functions."""
-    call = getattr(ctypes.CDLL(str(_PATH)), function)
-    call.restype = ctypes.c_char_p
-    return str(call().decode(errors="replace"))
+def c_function(name: str, returns: Any) -> Any:
+    """One of the C functions of the library, which is loaded."""
+    function = getattr(ctypes.CDLL(str(_PATH)), name)
+    function.restype = returns
+    return function
+
+
+def _ask(name: str) -> str:
+    return str(c_function(name, ctypes.c_char_p)().decode(errors="replace"))
 
 
 _manifest = _read_manifest()
@@ -70,6 +74,7 @@ def build_info() -> dict[str, Any]:
         - `tensorflow`: the TensorFlow version that it was built for.
         - `simd`: `"avx512"`, `"avx2"` or `"baseline"`; None if it is not loaded.
         - `cuda`: whether it is loaded and has GPU kernels.
+        - `accelerated_nodes`: how many stock nodes `accelerate` has replaced in this process.
 
     Example:
         >>> tw.build_info()["native"]
@@ -82,4 +87,7 @@ def build_info() -> dict[str, Any]:
         "tensorflow": _manifest.get("tensorflow"),
         "simd": None if ops is None else _ask("TfWhereSimd"),
         "cuda": _has_cuda,
+        "accelerated_nodes": 0
+        if ops is None
+        else c_function("TfWhereReplacedNodes", ctypes.c_int64)(),
     }

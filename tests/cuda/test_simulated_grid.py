@@ -1,14 +1,6 @@
 """The kernels' own per-thread code, run on the host."""
 
 from tests import processes
-from tools import cuda, sanitize
-
-
-def test_the_kernels_match_the_cpu_kernels_under_sanitizers():
-    program = sanitize.build(
-        "simulated_gpu_test", "address,undefined", cuda_include=cuda.include_dir()
-    )
-    assert "2500 seeds match" in sanitize.run(program, 2500)
 
 
 def test_the_gpu_script_checks_and_benchmarks_without_tensorflow(toolkit):

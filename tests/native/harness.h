@@ -11,9 +11,12 @@
 #include <initializer_list>
 #include <memory>
 #include <random>
+#include <thread>
+#include <vector>
 
 #include "tf_ops/core/broadcast_plan.h"
 #include "tf_ops/core/mask_args.h"
+#include "tf_ops/cpu/parallel.h"
 
 namespace tf_where::testing {
 
@@ -57,6 +60,19 @@ class Case {
  public:
   explicit Case(int seed) : seed_(seed), random_(seed) {
     is_aligned_ = Below(3) != 0;
+  }
+
+  ~Case() {
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  // Every so often, a case is large enough for several threads.
+  int64_t max_size() const { return seed_ % 16 == 15 ? 2'000'000 : 100'000; }
+
+  cpu::Workers workers() {
+    return {static_cast<int>(1 + Below(8)), [this](std::function<void()> work) {
+              threads_.emplace_back(std::move(work));
+            }};
   }
 
   int64_t Below(int64_t limit) {
@@ -134,6 +150,7 @@ class Case {
   int seed_;
   std::mt19937_64 random_;
   bool is_aligned_;
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace tf_where::testing

@@ -20,10 +20,11 @@ def topological_sort(adjacency: tf.Tensor, name: str | None = None) -> Padded:
     nodes = _shapes.indices(n)
     # A row of no edges, for a graph that has no ready node.
     rows = _shapes.reshape(tf.pad(edges, [[0, 0], [0, 1], [0, 0]]), [batch * (n + 1), n])
+    first_rows = _shapes.indices(batch) * (n + 1)
 
     def step(i: tf.Tensor, degrees: tf.Tensor, order: tf.Tensor) -> tuple[tf.Tensor, ...]:
         node = tf.reduce_min(tf.where(tf.equal(degrees, 0), nodes, n), axis=1)
-        degrees -= tf.gather(rows, _shapes.indices(batch) * (n + 1) + node)
+        degrees -= tf.gather(rows, first_rows + node)
         degrees += tf.cast(tf.equal(nodes, node[:, None]), tf.int64)  # It is never ready again.
         return (
             i + 1,

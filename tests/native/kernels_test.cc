@@ -1,5 +1,6 @@
-// Holds the CUDA kernels, on the simulated grid, against the CPU kernels.
-// Usage: simulated_gpu_test SEEDS
+// Holds the threaded CPU kernels against the CUDA kernels on the simulated
+// grid, or against one thread where there is no CUDA kernel. Made for running
+// under sanitizers. Usage: kernels_test SEEDS
 
 #include <cstdio>
 #include <string>
@@ -7,11 +8,14 @@
 
 #include "tests/native/harness.h"
 #include "tf_ops/core/divisor.h"
+#include "tf_ops/cpu/graph_order.h"
 #include "tf_ops/cpu/mask.h"
 #include "tf_ops/cpu/select.h"
 #include "tf_ops/cpu/select_grad.h"
+#include "tf_ops/cpu/simd.h"
 #include "tf_ops/cpu/sums.h"
 #include "tf_ops/cpu/truth.h"
+#include "tf_ops/cpu/unique.h"
 #include "tf_ops/cuda/mask.h"
 #include "tf_ops/cuda/select.h"
 #include "tf_ops/cuda/select_grad.h"
@@ -19,8 +23,6 @@
 
 namespace tf_where::testing {
 namespace {
-
-constexpr int64_t kMaxSize = 150'000;
 
 cuda::Stream RandomStream(Case& c) { return {nullptr, c.Below(3) == 0}; }
 
@@ -38,7 +40,7 @@ void CheckDivision(Case& c) {
 }
 
 void CheckSelect(Case& c) {
-  const BroadcastPlan plan = c.Plan(kMaxSize);
+  const BroadcastPlan plan = c.Plan(c.max_size());
   const int width = c.OneOf({1, 2, 4, 8, 16});
   const int alignment = width >= 8 ? width / 2 : width;  // As complex numbers.
   const Buffer condition = c.Mask(plan.sizes[kCondition]);
@@ -48,7 +50,7 @@ void CheckSelect(Case& c) {
   const Buffer fresh = c.Output(plan.size * width, alignment);
   SelectArgs args = {plan,     width,    condition.data(),
                      x.data(), y.data(), expected.data()};
-  cpu::Select(args, {});
+  cpu::Select(args, c.workers());
   const Buffer& out = !plan.IsBroadcast(kX) && c.Below(3) == 0 ? x : fresh;
   args.out = out.data();
   c.Expect(cuda::Select(args, RandomStream(c)) == nullptr && out == expected,
@@ -72,7 +74,7 @@ Buffer RandomGrad(Case& c, FloatType type, int64_t size) {
 }
 
 void CheckGradient(Case& c) {
-  BroadcastPlan plan = c.Plan(kMaxSize);
+  BroadcastPlan plan = c.Plan(c.max_size());
   if (c.Below(5) == 0) plan.Append(2, {false, true, true});  // Complex.
   const auto type = static_cast<FloatType>(c.Below(4));
   const int width = WidthOf(type);
@@ -94,7 +96,7 @@ void CheckGradient(Case& c) {
   const Buffer expected[] = {result(kX), result(kY)};
   const SelectGradArgs on_cpu = arguments(expected[0], expected[1]);
   cpu::SelectGrad(on_cpu, Buffer(cpu::SelectGradScratchBytes(on_cpu), 0).data(),
-                  {});
+                  c.workers());
 
   const Buffer fresh[] = {result(kX), result(kY)};
   const Buffer& dx = on_cpu.Copies(kX) && c.Below(3) == 0 ? grad : fresh[0];
@@ -115,7 +117,7 @@ void CheckTruth(Case& c) {
   const Buffer out = c.Output(size, 1);
   TruthArgs args = {
       {width, 0x7f7f'ffff'7fff'7f7f}, size, in.data(), expected.data()};
-  cpu::Truth(args, {});
+  cpu::Truth(args, c.workers());
   args.out = out.data();
   c.Expect(cuda::Truth(args, {}) == nullptr && out == expected, "truth");
 }
@@ -136,7 +138,7 @@ struct CountedMask {
       each.counts = counts[i].as<int64_t>();
       each.scratch = scratch[i].data();
     }
-    cpu::CountMask(on_cpu, {});
+    cpu::CountMask(on_cpu, c.workers());
     c.Expect(
         cuda::CountMask(on_gpu, stream) == nullptr && counts[0] == counts[1],
         "a count");
@@ -151,7 +153,7 @@ struct CountedMask {
 };
 
 void CheckMasks(Case& c) {
-  const MaskArgs args = c.Masking(kMaxSize / 4);
+  const MaskArgs args = c.Masking(c.max_size() / 4);
   const CountedMask counted(c, args);
   const int alignment = args.width >= 8 ? args.width / 2 : args.width;
   const Buffer fill = c.RandomBytes(args.width, alignment);
@@ -170,7 +172,8 @@ void CheckMasks(Case& c) {
     const Buffer out = c.Output(bytes, alignment);
     MoveArgs move = {from.data(), expected.data(), fill.data(),
                      c.Below(2) == 0 ? nullptr : valid.as<int64_t>()};
-    (packs ? cpu::PackRows : cpu::UnpackRows)(counted.on_cpu, move, loops, {});
+    (packs ? cpu::PackRows : cpu::UnpackRows)(counted.on_cpu, move, loops,
+                                              c.workers());
     move.to = out.data();
     const cuda::Error error = (packs ? cuda::PackRows : cuda::UnpackRows)(
         counted.on_gpu, move, counted.stream);
@@ -184,7 +187,7 @@ void CheckCoordinates(Case& c) {
   std::vector<int64_t> extents;
   for (int64_t d = 0; d < args.inner; ++d) {
     extents.push_back(std::min(args.inner > 3 ? 1 + c.Below(3) : c.Side(),
-                               kMaxSize / 8 / args.length));
+                               c.max_size() / 8 / args.length));
     args.length *= extents.back();
   }
   args.size = 1 + c.Below(args.length);
@@ -200,11 +203,63 @@ void CheckCoordinates(Case& c) {
   };
   const Buffer expected = c.Output(rows * args.row_bytes(), 8);
   const Buffer out = c.Output(rows * args.row_bytes(), 8);
-  cpu::WriteCoordinates(counted.on_cpu, into(expected), {});
+  cpu::WriteCoordinates(counted.on_cpu, into(expected), c.workers());
   c.Expect(cuda::WriteCoordinates(counted.on_gpu, into(out), counted.stream) ==
                    nullptr &&
                out == expected,
            "a coordinate");
+}
+
+void CheckUnique(Case& c) {
+  const auto ordering = static_cast<Ordering>(c.Below(6));
+  const int widths[] = {
+      1, c.OneOf({1, 2, 4, 8}), c.OneOf({1, 2, 4, 8}), c.OneOf({2, 4, 8}),
+      2, c.OneOf({8, 16})};
+  UniqueArgs args = {1 + c.Below(3),
+                     0,
+                     c.OneOf<int64_t>({0, 1, 1, 3, 70}),
+                     widths[static_cast<int>(ordering)],
+                     ordering,
+                     c.Below(2) == 0,
+                     c.Below(2) == 0};
+  args.rows = c.Below(c.max_size() / 8 / (args.columns + 1));
+  const Buffer data = c.Mask(args.batch * args.rows * args.columns * args.width,
+                             c.PercentTrue());
+  const Buffer aligned(data.size(), 0);
+  aligned.CopyFrom(data);
+  args.data = aligned.data();
+  const int64_t size = c.Below(args.rows + 2);
+  const auto run = [&](const cpu::Workers& workers) {
+    std::vector<Buffer> out;
+    for (const int64_t each : {args.rows, int64_t{1}, size, size})
+      out.emplace_back(args.batch * each * 8, 0);
+    args.inverse = out[0].as<int64_t>();
+    args.count = out[1].as<int64_t>();
+    cpu::Unique(
+        args,
+        [&](int64_t) {
+          return UniqueGroups{size, out[2].as<int64_t>(), out[3].as<int64_t>()};
+        },
+        workers);
+    return out;
+  };
+  c.Expect(run(c.workers()) == run({}), "unique");
+}
+
+void CheckGraphs(Case& c) {
+  const int64_t n = c.Below(140);
+  const int64_t batch = 1 + c.Below(c.max_size() / (n * n + 64));
+  const Buffer edges = c.Mask(batch * n * n, c.OneOf({0, 1, 2}));
+  const auto run = [&](const cpu::Workers& workers) {
+    std::vector<Buffer> out;
+    for (const int64_t each : {n, int64_t{1}})
+      out.emplace_back(batch * each * 8, 0);
+    cpu::TopologicalSort(
+        {batch, n, edges.data(), out[0].as<int64_t>(), out[1].as<int64_t>()},
+        workers);
+    return out;
+  };
+  c.Expect(run(c.workers()) == run({}), "graph order");
 }
 
 }  // namespace
@@ -217,10 +272,11 @@ int main(int argc, char** argv) {
     for (const auto check :
          {t::CheckDivision<uint32_t>, t::CheckDivision<uint64_t>,
           t::CheckSelect, t::CheckGradient, t::CheckTruth, t::CheckMasks,
-          t::CheckCoordinates}) {
+          t::CheckCoordinates, t::CheckUnique, t::CheckGraphs}) {
       t::Case c(seed);
       check(c);
     }
   }
-  std::printf("%d seeds match\n", seeds);
+  std::printf("%d seeds match on %s\n", seeds,
+              tf_where::cpu::SimdName(tf_where::cpu::ActiveSimd()));
 }
