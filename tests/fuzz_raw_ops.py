@@ -53,7 +53,9 @@ def main():
     for name, op in op_defs.stored().items():
         wanted = name.replace(">", "").lower()
         (function,) = (
-            getattr(ops, n) for n in dir(ops) if n.islower() and n.replace("_", "") == wanted
+            getattr(ops, n)
+            for n in dir(ops)
+            if n.startswith("tf_where") and n.replace("_", "") == wanted
         )
         outcomes = collections.Counter()
         for i in range(CALLS_PER_OP):

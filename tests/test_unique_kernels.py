@@ -65,6 +65,19 @@ def test_large_inputs_match_numpy_and_tf_unique(kind):
     assert_same_bits(unsorted.inverse_indices, stock.idx)
 
 
+@pytest.mark.parametrize("equal_nan", [False, True])
+def test_mostly_distinct_values_with_nans_and_a_cut_match_the_reference(equal_nan):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-100_000, 100_000, (2, 40_000)).astype(np.float32)
+    x[:, [5, 900, 30_000, 7, 20_000]] = [np.nan, -np.nan, np.nan, -0.0, 0.0]
+    for size in (100, 40_000):
+        results = tw.unique(x, equal_nan=equal_nan, size=size, batch_dims=1)
+        for result, want in zip(
+            results, references.unique(x[1], None, True, equal_nan, size), strict=True
+        ):
+            assert_same_bits(result[1], want)
+
+
 def test_many_nans_that_are_all_distinct_keep_their_order():
     result = tw.unique(np.full(100_000, np.nan), equal_nan=False)
     assert_same_bits(result.indices, np.arange(100_000))

@@ -71,7 +71,7 @@ def join(*parts: Any) -> Any:
     return tf.concat([tf.convert_to_tensor(part, tf.int64) for part in parts], 0)
 
 
-def _as_sizes(sizes: Any) -> tf.Tensor:
+def as_sizes(sizes: Any) -> tf.Tensor:
     """int64, but for XLA, whose dynamic sizes must be int32."""
     sizes = tf.convert_to_tensor(sizes, tf.int64)
     return tf.cast(sizes, tf.int32) if _tf_private.is_tracing_for_xla() else sizes
@@ -79,9 +79,12 @@ def _as_sizes(sizes: Any) -> tf.Tensor:
 
 def reshape(tensor: tf.Tensor, shape: Any, name: str | None = None) -> tf.Tensor:
     """`tf.reshape` to an int64 shape."""
-    return tf.reshape(tensor, _as_sizes(shape), name=name)
+    is_known = name is None and not any(map(tf.is_tensor, tf.nest.flatten(shape)))
+    if is_known and tensor.shape.rank is not None and tensor.shape.as_list() == list(shape):
+        return tensor
+    return tf.reshape(tensor, as_sizes(shape), name=name)
 
 
 def indices(count: Any) -> tf.Tensor:
     """`tf.range` up to an int64 count."""
-    return tf.cast(tf.range(_as_sizes(count)), tf.int64)
+    return tf.cast(tf.range(as_sizes(count)), tf.int64)

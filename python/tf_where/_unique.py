@@ -77,16 +77,19 @@ def unique(
         x, first, end = _find_axis(x, axis, batch_dims)
         layout = Layout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
         batch, outer, length, inner = sizes = layout.sizes()
-        slabs = _shapes.reshape(tf.stop_gradient(x), sizes)
-        rows = _shapes.reshape(
-            tf.transpose(slabs, [0, 2, 1, 3]), _shapes.join(layout.batch, [length, outer * inner])
-        )
+        rows = x
+        if tf.is_tensor(outer) or outer != 1:
+            rows = tf.transpose(_shapes.reshape(x, sizes), [0, 2, 1, 3])
+        rows = _shapes.reshape(rows, _shapes.join(layout.batch, [length, outer * inner]))
         find = _backend.forms(x.dtype, is_hlo=False, has_gpu_kernel=False).unique_rows
         indices, inverse, counts, count = find(rows, size, bool(sorted), bool(equal_nan))
 
         inverse = _shapes.reshape(inverse, _shapes.join(layout.batch, layout.masked))
         if size is None:
-            values = tf.gather(_shapes.reshape(x, layout.shape_with([length])), indices, axis=first)
+            # This reshape is never skipped: it makes the gather's gradient dense.
+            values = tf.gather(
+                tf.reshape(x, _shapes.as_sizes(layout.shape_with([length]))), indices, axis=first
+            )
         else:
             scalar = fill if fill.shape.rank == 0 else _operands.to_fill("unique", None, x.dtype)
             values = take_rows(x, sizes, _shapes.reshape(indices, [batch, size]), scalar)

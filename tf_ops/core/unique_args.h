@@ -32,6 +32,14 @@ struct UniqueArgs {
 
 // The results of shape [batch, size].
 struct UniqueGroups {
+  // Fills what lies past the `count` groups of one matrix.
+  void Pad(int64_t matrix, int64_t count) const {
+    for (int64_t i = count; i < size; ++i) {
+      indices[matrix * size + i] = -1;
+      counts[matrix * size + i] = 0;
+    }
+  }
+
   int64_t size = 0;
   int64_t* indices = nullptr;
   int64_t* counts = nullptr;

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
+#include <vector>
 
+#include "tf_ops/core/integers.h"
 #include "tf_ops/cpu/scratch.h"
 
 namespace tf_where::cpu {
@@ -14,13 +17,16 @@ constexpr int kDigitBits = 11;
 constexpr uint64_t kDigits = uint64_t{1} << kDigitBits;
 // Below this, clearing the buckets costs more than comparing.
 constexpr int64_t kMinRadixCount = 1024;
+// A thread has buckets of its own, which this many entries pay for.
+constexpr int64_t kMinShardCount = 32 * kDigits;
 
 }  // namespace
 
-void SortByKey(Keyed* entries, int64_t count) {
+void SortByKey(Keyed* entries, int64_t count, const Workers& workers) {
   if (count < kMinRadixCount) {
-    std::sort(entries, entries + count,
-              [](const Keyed& a, const Keyed& b) { return a.key < b.key; });
+    std::sort(entries, entries + count, [](const Keyed& a, const Keyed& b) {
+      return std::tie(a.key, a.id) < std::tie(b.key, b.id);
+    });
     return;
   }
   // Only the bits in which keys differ need a pass.
@@ -31,17 +37,34 @@ void SortByKey(Keyed* entries, int64_t count) {
   const Scratch<Keyed> spare(differing == 0 ? 0 : count);
   Keyed* from = entries;
   Keyed* to = spare.data();
+  using Starts = std::array<int64_t, kDigits>;
+  const int64_t shards =
+      std::min<int64_t>(workers.threads, CeilDiv(count, kMinShardCount));
+  std::vector<Starts> starts(shards);
+  const auto for_each_shard = [&](const auto& fn) {
+    ParallelFor(workers, shards, count / shards * 32,
+                [&](int64_t first, int64_t last) {
+                  for (int64_t s = first; s < last; ++s)
+                    fn(starts[s], count * s / shards, count * (s + 1) / shards);
+                });
+  };
   while (differing != 0) {
     const int shift = __builtin_ctzll(differing);
     differing &= ~((kDigits - 1) << shift);
-    std::array<int64_t, kDigits> starts = {};
-    for (int64_t i = 0; i < count; ++i)
-      ++starts[(from[i].key >> shift) % kDigits];
+    for_each_shard([&](Starts& own, int64_t begin, int64_t end) {
+      own.fill(0);
+      for (int64_t i = begin; i < end; ++i)
+        ++own[(from[i].key >> shift) % kDigits];
+    });
     int64_t total = 0;
-    for (int64_t& start : starts) start = std::exchange(total, total + start);
-    for (int64_t i = 0; i < count; ++i) {
-      to[starts[(from[i].key >> shift) % kDigits]++] = from[i];
+    for (uint64_t digit = 0; digit < kDigits; ++digit) {
+      for (Starts& own : starts)
+        own[digit] = std::exchange(total, total + own[digit]);
     }
+    for_each_shard([from, to, shift](Starts& own, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        to[own[(from[i].key >> shift) % kDigits]++] = from[i];
+    });
     std::swap(from, to);
   }
   if (from != entries) std::copy_n(from, count, entries);

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "tf_ops/cpu/parallel.h"
+
 namespace tf_where::cpu {
 
 struct Keyed {
@@ -10,8 +12,9 @@ struct Keyed {
   int64_t id;
 };
 
-// Sorts by key, in linear time. Equal keys end up in any order.
-void SortByKey(Keyed* entries, int64_t count);
+// Sorts by key, in linear time. Equal keys that were in the order of their ids
+// stay so.
+void SortByKey(Keyed* entries, int64_t count, const Workers& workers);
 
 }  // namespace tf_where::cpu
 

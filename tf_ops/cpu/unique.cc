@@ -8,97 +8,17 @@
 #include <utility>
 #include <vector>
 
+#include "tf_ops/cpu/group_table.h"
 #include "tf_ops/cpu/scratch.h"
+#include "tf_ops/cpu/unique_by_sorting.h"
 #include "tf_ops/cpu/unique_rows.h"
 
 namespace tf_where::cpu {
 namespace {
 
-// Each part scans all hashes, so more parts than this gain little.
-constexpr int kMaxPartBits = 3;
 constexpr int64_t kMinRowsPerPart = 16'384;
 // A probe of a table takes about as long as moving this many bytes.
 constexpr int64_t kProbeBytes = 128;
-
-struct Group {
-  uint64_t hash;
-  int64_t first;
-  int64_t count;
-};
-
-// Open addressing. A slot holds a group's number, plus one, under the top bits
-// of its hash, which spare most looks at other groups.
-class GroupTable {
- public:
-  explicit GroupTable(int64_t most_groups) : groups_(most_groups) {
-    Rebuild(kFirstSlots);
-  }
-
-  int64_t size() const { return size_; }
-  const Group& operator[](int64_t id) const { return groups_[id]; }
-
-  void Prefetch(uint64_t hash) const {
-    __builtin_prefetch(&slots_[Home(hash)]);
-  }
-
-  // A group of one, which no later row can join.
-  int64_t AddAlone(int64_t row) {
-    groups_[size_] = {0, row, 1};
-    return size_++;
-  }
-
-  template <typename Rows>
-  int64_t Add(const Rows& rows, int64_t row, uint64_t hash) {
-    int64_t at = Home(hash);
-    for (; slots_[at] != 0; at = (at + 1) & mask_) {
-      if ((slots_[at] ^ hash) > kIdMask) continue;
-      const int64_t id = IdIn(slots_[at]);
-      Group& group = groups_[id];
-      if (group.hash == hash &&
-          (rows.hash_is_exact() || rows.Equal(group.first, row))) {
-        ++group.count;
-        return id;
-      }
-    }
-    const int64_t id = AddAlone(row);
-    groups_[id].hash = hash;
-    slots_[at] = (hash & ~kIdMask) | (id + 1);
-    if (2 * ++used_ > mask_) Rebuild(4 * (mask_ + 1));
-    return id;
-  }
-
- private:
-  static constexpr int64_t kFirstSlots = 64;
-  static constexpr uint64_t kIdMask = (uint64_t{1} << 48) - 1;
-
-  static int64_t IdIn(uint64_t slot) {
-    return static_cast<int64_t>(slot & kIdMask) - 1;
-  }
-
-  // The lowest bits of a hash choose the part.
-  int64_t Home(uint64_t hash) const {
-    return static_cast<int64_t>(hash >> kMaxPartBits) & mask_;
-  }
-
-  void Rebuild(int64_t slots) {
-    const Scratch<uint64_t> old =
-        std::exchange(slots_, Scratch<uint64_t>(slots));
-    const int64_t old_slots = std::exchange(mask_, slots - 1) + 1;
-    std::fill_n(slots_.data(), slots, 0);
-    for (int64_t i = 0; i < old_slots; ++i) {
-      if (old[i] == 0) continue;
-      int64_t at = Home(groups_[IdIn(old[i])].hash);
-      while (slots_[at] != 0) at = (at + 1) & mask_;
-      slots_[at] = old[i];
-    }
-  }
-
-  Scratch<Group> groups_;
-  Scratch<uint64_t> slots_{0};
-  int64_t mask_ = -1;
-  int64_t size_ = 0;
-  int64_t used_ = 0;
-};
 
 template <typename Rows>
 class Matrix {
@@ -192,10 +112,11 @@ class Matrix {
       }
     }
     if (args_.sorted) {
-      rows_.Sort(order.data(), count,
-                 [&](int64_t id) { return GroupOf(id).first; });
+      rows_.Sort(
+          order.data(), count, [&](int64_t id) { return GroupOf(id).first; },
+          workers_);
     } else if (parts() > 1) {
-      SortByKey(order.data(), count);
+      SortByKey(order.data(), count, workers_);
     }
     return order;
   }
@@ -215,9 +136,7 @@ class Matrix {
         counts[rank] = GroupOf(id).count;
       }
     });
-    const int64_t kept = std::min(count, out.size);
-    std::fill(indices + kept, indices + out.size, -1);
-    std::fill(counts + kept, counts + out.size, 0);
+    out.Pad(index_, count);
   }
 
   void WriteInverse(const Scratch<int64_t>& ranks) const {
@@ -246,14 +165,18 @@ void SolveBatch(const UniqueArgs& args,
   // Threads share a batch if it is large enough, and else each matrix.
   const Workers alone;
   const bool by_batch = args.batch >= workers.threads;
-  ParallelFor(
-      by_batch ? workers : alone, args.batch,
-      args.rows * (kProbeBytes + args.columns * args.width),
-      [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          Matrix<Rows>(args, i, by_batch ? alone : workers).Solve(groups_for);
-        }
-      });
+  ParallelFor(by_batch ? workers : alone, args.batch,
+              args.rows * (kProbeBytes + args.columns * args.width),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t i = begin; i < end; ++i) {
+                  const Workers& own = by_batch ? alone : workers;
+                  if (const Rows rows(args, i); PaysToSortFirst(args, rows)) {
+                    SolveBySorting(args, i, rows, groups_for, own);
+                  } else {
+                    Matrix<Rows>(args, i, own).Solve(groups_for);
+                  }
+                }
+              });
 }
 
 template <Ordering kOrdering>

@@ -35,6 +35,9 @@ class NumberRows {
   // Whether rows with the same hash are the same.
   bool hash_is_exact() const { return words_ <= kPerChunk; }
 
+  // If the hash is exact: an integer that compares as the row does.
+  uint64_t ExactKey(int64_t row) const { return Chunk(row, 0); }
+
   uint64_t Hash(int64_t row) const {
     if (hash_is_exact()) return Scramble(Chunk(row, 0));
     // Keys are made a block at a time, in a loop that vectorizes.
@@ -77,7 +80,8 @@ class NumberRows {
   // Sorts by eight bytes of the rows, then each run of ties by the next eight.
   // So it reads each row only as far as it takes to tell it apart.
   template <typename RowOf>
-  void Sort(Keyed* entries, int64_t count, const RowOf& row_of) const {
+  void Sort(Keyed* entries, int64_t count, const RowOf& row_of,
+            const Workers& workers) const {
     struct Ties {
       Keyed* begin;
       Keyed* end;
@@ -93,7 +97,7 @@ class NumberRows {
         // Rows that tie to their end differ by a NaN, and keep their order.
         each->key = chunk < chunks ? Chunk(row, chunk) : row;
       }
-      SortByKey(begin, end - begin);
+      SortByKey(begin, end - begin, workers);
       for (Keyed* run = begin; run != end;) {
         Keyed* next = run + 1;
         while (next != end && next->key == run->key) ++next;
@@ -152,6 +156,7 @@ class StringRows {
               matrix * args.rows * columns_) {}
 
   static bool hash_is_exact() { return false; }
+  static uint64_t ExactKey(int64_t /*row*/) { return 0; }
   static bool HasNan(int64_t /*row*/) { return false; }
 
   uint64_t Hash(int64_t row) const {
@@ -167,7 +172,8 @@ class StringRows {
   }
 
   template <typename RowOf>
-  void Sort(Keyed* entries, int64_t count, const RowOf& row_of) const {
+  void Sort(Keyed* entries, int64_t count, const RowOf& row_of,
+            const Workers& /*workers*/) const {
     std::sort(entries, entries + count, [&](const Keyed& a, const Keyed& b) {
       const auto* first = Row(row_of(a.id));
       const auto* second = Row(row_of(b.id));

@@ -46,13 +46,13 @@ def take_rows(source: tf.Tensor, sizes: list[Any], rows: tf.Tensor, fill: tf.Ten
     slabs = _shapes.reshape(_shapes.indices(batch * outer), [batch, outer, 1])
     rows = rows[:, None, :]
     total = batch * outer * length
-    table = _shapes.reshape(source, [total, inner])
+    # These reshapes are never skipped: they make the gather's gradient dense.
+    table = tf.reshape(source, _shapes.as_sizes([total, inner]))
     if not source.shape.num_elements():
-        # It may be empty, and the gather needs a row. The reshape makes the gather's gradient
-        # dense, without which `tf.vectorized_map` cannot batch that of the concatenation.
+        # It may be empty, and the gather needs a row.
         blank = tf.stop_gradient(fill)
         spare = select(_shapes.indices(inner)[None] >= 0, blank, blank, False)
-        table = _shapes.reshape(tf.concat([table, spare], 0), [total + 1, inner])
+        table = tf.reshape(tf.concat([table, spare], 0), _shapes.as_sizes([total + 1, inner]))
     taken = tf.gather(table, slabs * length + tf.maximum(rows, 0))
     return select(rows >= 0, taken, fill, True)
 

@@ -79,7 +79,9 @@ def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) ->
     """For matrices of `[..., rows, columns]`: all the fields of a `Unique` but its values."""
     shape = tf.shape(rows, out_type=tf.int64)
     batch, length = shape[:-2], shape[-2]
-    keys, is_nan = _keys(_shapes.reshape(rows, [tf.reduce_prod(batch), length, shape[-1]]))
+    keys, is_nan = _keys(
+        _shapes.reshape(tf.stop_gradient(rows), [tf.reduce_prod(batch), length, shape[-1]])
+    )
     keys = tf.pad(keys, [[0, 0], [0, 0], [0, 1]])  # XLA cannot compile a loop over no columns.
     positions = _shapes.indices(length)
 
