@@ -80,9 +80,24 @@ def _unmask_gradient(op: tf.Operation, grad: tf.Tensor) -> _Gradients:
     return [d_values, None, None, d_fill]
 
 
+@tf.RegisterGradient("TfWhere>UniqueRows")
+def _unique_gradient(op: tf.Operation, *grads: tf.Tensor | None) -> _Gradients:
+    x, indices = op.inputs[0], op.outputs[0]
+    if grads[-1] is None:
+        return [None, None]
+    shape = tf.shape(x, out_type=tf.int64)
+    batch, length, size = tf.reduce_prod(shape[:-2]), shape[-2], _shapes.dim(indices, -1)
+    indices = _shapes.reshape(indices, [batch, size])
+    # Padding goes to one more row, which is dropped.
+    rows = tf.where(indices < 0, batch * length, indices + _shapes.indices(batch)[:, None] * length)
+    grad = _shapes.reshape(tf.convert_to_tensor(grads[-1]), [batch * size, shape[-1]])
+    sums = tf.math.unsorted_segment_sum(grad, tf.reshape(rows, [-1]), batch * length + 1)
+    return [_like(_shapes.reshape(sums[:-1], shape), x), None]
+
+
 for _op, _leading in (("TfWhere>SelectV2", False), ("TfWhere>BatchSelect", True)):
     tf.RegisterGradient(_op)(functools.partial(_select_gradient, leading=_leading))
     tf.RegisterGradient(f"{_op}Grad")(functools.partial(_select_grad_gradient, leading=_leading))
 
-for _op in ("IsNonzero", "Argwhere", "Nonzero", "UniqueRows", "TopologicalSort"):
+for _op in ("IsNonzero", "Argwhere", "Nonzero", "TopologicalSort"):
     tf.no_gradient(f"TfWhere>{_op}")

@@ -8,7 +8,6 @@ from tf_where import _arguments, _backend, _dtypes, _operands, _padding, _shapes
 from tf_where._results import Unique
 from tf_where._stock import checks
 from tf_where._stock.mask_layout import Layout
-from tf_where._stock.masks import take_rows
 
 _DTYPES = _dtypes.INTEGER | _dtypes.REAL | _dtypes.COMPLEX | {tf.bool, tf.string}
 
@@ -25,6 +24,23 @@ def _find_axis(x: tf.Tensor, axis: int | None, batch_dims: int) -> tuple[tf.Tens
     for holds in (batch_dims <= first, first <= end, end <= rank):
         x = checks.ensure(holds, message, x)
     return x, first, end
+
+
+def _set_static_shapes(
+    result: Unique, shape: tf.TensorShape, axis: int | None, size: Any, batch_dims: int
+) -> None:
+    size = size if isinstance(size, int) else None
+    batch = shape[:batch_dims].with_rank(batch_dims)
+    result.count.set_shape(batch)
+    for each in (result.indices, result.counts):
+        each.set_shape(batch.concatenate([size]))
+    if axis is None:
+        result.values.set_shape(result.indices.shape)
+        result.inverse_indices.set_shape(shape)
+    elif shape.rank is not None:
+        axis %= shape.rank
+        result.values.set_shape([*shape[:axis], size, *shape[axis + 1 :]])
+        result.inverse_indices.set_shape(batch.concatenate([shape[axis]]))
 
 
 @_tf_private.skip_autograph
@@ -76,37 +92,29 @@ def unique(
     with tf.name_scope(name or "unique"):
         x, first, end = _find_axis(x, axis, batch_dims)
         layout = Layout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
-        batch, outer, length, inner = sizes = layout.sizes()
-        rows = x
-        if tf.is_tensor(outer) or outer != 1:
-            rows = tf.transpose(_shapes.reshape(x, sizes), [0, 2, 1, 3])
-        rows = _shapes.reshape(rows, _shapes.join(layout.batch, [length, outer * inner]))
-        find = _backend.forms(x.dtype, is_hlo=False, has_gpu_kernel=False).unique_rows
-        indices, inverse, counts, count = find(rows, size, bool(sorted), bool(equal_nan))
+        batch, outer, length, inner = layout.sizes()
+        is_leading = not tf.is_tensor(outer) and outer == 1
 
-        inverse = _shapes.reshape(inverse, _shapes.join(layout.batch, layout.masked))
-        if size is None:
-            # This reshape is never skipped: it makes the gather's gradient dense.
-            values = tf.gather(
-                tf.reshape(x, _shapes.as_sizes(layout.shape_with([length]))), indices, axis=first
+        def swap(tensor: tf.Tensor, first: Any, second: Any) -> tf.Tensor:
+            """Swaps the outer and the searched dimensions, unless that moves nothing."""
+            if is_leading:
+                return tensor
+            return tf.transpose(
+                _shapes.reshape(tensor, [batch, first, second, inner]), [0, 2, 1, 3]
             )
-        else:
-            scalar = fill if fill.shape.rank == 0 else _operands.to_fill("unique", None, x.dtype)
-            values = take_rows(x, sizes, _shapes.reshape(indices, [batch, size]), scalar)
-            values = _shapes.reshape(values, layout.shape_with([size]))
 
-        known_size = size if isinstance(size, int) else None
-        known_batch = x.shape[:batch_dims].with_rank(batch_dims)
-        count.set_shape(known_batch)
-        for each in (indices, counts):
-            each.set_shape(known_batch.concatenate([known_size]))
-        if axis is None:
-            values.set_shape(indices.shape)
-            inverse.set_shape(x.shape)
-        elif x.shape.rank is not None:
-            values.set_shape([*x.shape[:first], known_size, *x.shape[end:]])
-            inverse.set_shape(known_batch.concatenate(x.shape[first:end]))
-        if size is not None and fill.shape.rank != 0:
+        rows = _shapes.reshape(
+            swap(x, outer, length), _shapes.join(layout.batch, [length, outer * inner])
+        )
+        find = _backend.forms(x.dtype, is_hlo=False, has_gpu_kernel=False).unique_rows
+        indices, inverse, counts, count, values = find(rows, size, bool(sorted), bool(equal_nan))
+        found = _shapes.dim(indices, -1)
+        values = _shapes.reshape(swap(values, found, outer), layout.shape_with([found]))
+        inverse = _shapes.reshape(inverse, _shapes.join(layout.batch, layout.masked))
+        if size is not None and fill_value is not None:
             is_kept = _padding.kept_rows(values, count, first, batch_dims)
             values = _padding.refill("unique", values, is_kept, fill)
-        return Unique(values, indices, inverse, counts, count)
+        result = Unique(values, indices, inverse, counts, count)
+        if not tf.executing_eagerly():
+            _set_static_shapes(result, x.shape, axis, size, batch_dims)
+        return result

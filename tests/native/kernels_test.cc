@@ -233,12 +233,14 @@ void CheckUnique(Case& c) {
     std::vector<Buffer> out;
     for (const int64_t each : {args.rows, int64_t{1}, size, size})
       out.emplace_back(args.batch * each * 8, 0);
+    out.emplace_back(args.batch * size * args.columns * args.width, 0);
     args.inverse = out[0].as<int64_t>();
     args.count = out[1].as<int64_t>();
     cpu::Unique(
         args,
         [&](int64_t) {
-          return UniqueGroups{size, out[2].as<int64_t>(), out[3].as<int64_t>()};
+          return UniqueGroups{size, out[2].as<int64_t>(), out[3].as<int64_t>(),
+                              out[4].data()};
         },
         workers);
     return out;

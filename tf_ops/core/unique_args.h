@@ -43,6 +43,8 @@ struct UniqueGroups {
   int64_t size = 0;
   int64_t* indices = nullptr;
   int64_t* counts = nullptr;
+  // [batch, size, columns], padded with zeros. Null for strings.
+  void* values = nullptr;
 };
 
 }  // namespace tf_where

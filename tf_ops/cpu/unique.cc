@@ -5,6 +5,7 @@
 #include "tf_ops/cpu/unique.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -158,38 +159,55 @@ class Matrix {
   std::vector<Part> parts_;
 };
 
-template <typename Rows>
-void SolveBatch(const UniqueArgs& args,
-                const std::function<UniqueGroups(int64_t)>& groups_for,
+void CopyValues(const UniqueArgs& args, int64_t matrix, const UniqueGroups& out,
                 const Workers& workers) {
-  // Threads share a batch if it is large enough, and else each matrix.
-  const Workers alone;
-  const bool by_batch = args.batch >= workers.threads;
-  ParallelFor(by_batch ? workers : alone, args.batch,
-              args.rows * (kProbeBytes + args.columns * args.width),
-              [&](int64_t begin, int64_t end) {
-                for (int64_t i = begin; i < end; ++i) {
-                  const Workers& own = by_batch ? alone : workers;
-                  if (const Rows rows(args, i); PaysToSortFirst(args, rows)) {
-                    SolveBySorting(args, i, rows, groups_for, own);
-                  } else {
-                    Matrix<Rows>(args, i, own).Solve(groups_for);
-                  }
-                }
-              });
+  const int64_t row = args.columns * args.width;
+  if (out.values == nullptr || row == 0) return;
+  const auto* from =
+      static_cast<const char*>(args.data) + matrix * args.rows * row;
+  auto* to = static_cast<char*>(out.values) + matrix * out.size * row;
+  const int64_t* indices = out.indices + matrix * out.size;
+  const int64_t kept = std::min(args.count[matrix], out.size);
+  PreferHugePages(to, out.size * row);
+  ParallelFor(
+      workers, kept, 2 * row + kCacheLine, [=](int64_t begin, int64_t end) {
+        const auto copy = [=](auto bytes) {
+          for (int64_t i = begin; i < end; ++i) {
+            std::memcpy(to + i * bytes, from + indices[i] * bytes, bytes);
+          }
+        };
+        // A single number is copied with no call.
+        if (args.columns == 1) return WithWidth(args.width, copy);
+        copy(row);
+      });
+  std::memset(to + kept * row, 0, (out.size - kept) * row);
+}
+
+template <typename Rows>
+void SolveOne(const UniqueArgs& args, int64_t matrix,
+              const std::function<UniqueGroups(int64_t)>& groups_for,
+              const Workers& workers) {
+  UniqueGroups out;
+  const auto remember = [&](int64_t count) { return out = groups_for(count); };
+  if (const Rows rows(args, matrix); PaysToSortFirst(args, rows)) {
+    SolveBySorting(args, matrix, rows, remember, workers);
+  } else {
+    Matrix<Rows>(args, matrix, workers).Solve(remember);
+  }
+  CopyValues(args, matrix, out, workers);
 }
 
 template <Ordering kOrdering>
 auto* SolverOfWidth(int width) {
   return WithWidth(width, [](auto w) {
-    return &SolveBatch<NumberRows<Word<w()>, kOrdering>>;
+    return &SolveOne<NumberRows<Word<w()>, kOrdering>>;
   });
 }
 
 auto* ChooseSolver(Ordering ordering, int width) {
   switch (ordering) {
     case Ordering::kBool:
-      return &SolveBatch<NumberRows<uint8_t, Ordering::kBool>>;
+      return &SolveOne<NumberRows<uint8_t, Ordering::kBool>>;
     case Ordering::kUnsigned:
       return SolverOfWidth<Ordering::kUnsigned>(width);
     case Ordering::kSigned:
@@ -197,12 +215,12 @@ auto* ChooseSolver(Ordering ordering, int width) {
     case Ordering::kFloat:
       return SolverOfWidth<Ordering::kFloat>(width);
     case Ordering::kBFloat16:
-      return &SolveBatch<NumberRows<uint16_t, Ordering::kBFloat16>>;
+      return &SolveOne<NumberRows<uint16_t, Ordering::kBFloat16>>;
     case Ordering::kComplex:
-      return width == 8 ? &SolveBatch<NumberRows<uint32_t, Ordering::kComplex>>
-                        : &SolveBatch<NumberRows<uint64_t, Ordering::kComplex>>;
+      return width == 8 ? &SolveOne<NumberRows<uint32_t, Ordering::kComplex>>
+                        : &SolveOne<NumberRows<uint64_t, Ordering::kComplex>>;
     default:
-      return &SolveBatch<StringRows>;
+      return &SolveOne<StringRows>;
   }
 }
 
@@ -211,7 +229,16 @@ auto* ChooseSolver(Ordering ordering, int width) {
 void Unique(const UniqueArgs& args,
             const std::function<UniqueGroups(int64_t)>& groups_for,
             const Workers& workers) {
-  ChooseSolver(args.ordering, args.width)(args, groups_for, workers);
+  const auto solve = ChooseSolver(args.ordering, args.width);
+  // Threads share a batch if it is large enough, and else each matrix.
+  const Workers alone;
+  const bool by_batch = args.batch >= workers.threads;
+  ParallelFor(by_batch ? workers : alone, args.batch,
+              args.rows * (kProbeBytes + args.columns * args.width),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t i = begin; i < end; ++i)
+                  solve(args, i, groups_for, by_batch ? alone : workers);
+              });
 }
 
 }  // namespace tf_where::cpu

@@ -48,11 +48,16 @@ class NumberRows {
       const int64_t count = std::min(kBlock, words_ - at);
       W keys[kBlock + kStep];
       const W* in = data_ + row * words_ + at;
-      for (int64_t i = 0; i < count; ++i) keys[i] = Key(in, i);
-      std::fill_n(keys + count, kStep, W{0});
+      // Keys that are only flipped need not be made: their bits hash as well.
+      const bool is_plain =
+          !kIsFloat && kOrdering != Ordering::kBool && count % kStep == 0;
+      if (!is_plain) {
+        for (int64_t i = 0; i < count; ++i) keys[i] = Key(in, i);
+        std::fill_n(keys + count, kStep, W{0});
+      }
       for (int64_t i = 0; i < count; i += kStep) {
         uint64_t pair[2];
-        std::memcpy(pair, keys + i, sizeof(pair));
+        std::memcpy(pair, (is_plain ? in : keys) + i, sizeof(pair));
         const __uint128_t product = static_cast<__uint128_t>(pair[0] ^ hash) *
                                     (pair[1] ^ 0xd6e8'feb8'6659'fd93);
         hash += static_cast<uint64_t>(product) ^

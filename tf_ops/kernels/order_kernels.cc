@@ -53,13 +53,17 @@ class UniqueKernel : public HeapKernel {
     }
     MatrixShapes shapes;
     UniqueGroups groups;
+    Tensor* values = nullptr;
+    const bool is_string = x.dtype() == tensorflow::DT_STRING;
     const auto allocate_groups = [&](int64_t rows) {
       Tensor* indices = nullptr;
       Tensor* counts = nullptr;
       TF_RETURN_IF_ERROR(InferUnique(x.shape(), padded_, rows, &shapes));
       TF_RETURN_IF_ERROR(AllocateOutput(ctx, 0, shapes.per_group, &indices));
       TF_RETURN_IF_ERROR(AllocateOutput(ctx, 2, shapes.per_group, &counts));
-      groups = {rows, IntegersOf(indices), IntegersOf(counts)};
+      TF_RETURN_IF_ERROR(AllocateOutput(ctx, 4, shapes.values, &values));
+      groups = {rows, IntegersOf(indices), IntegersOf(counts),
+                is_string ? nullptr : values->data()};
       return absl::OkStatus();
     };
     TF_RETURN_IF_ERROR(padded_ ? allocate_groups(*IntegersOf(&size))
@@ -71,18 +75,19 @@ class UniqueKernel : public HeapKernel {
     if (count->NumElements() == 0) return absl::OkStatus();
 
     const int64_t rows = x.dim_size(x.dims() - 2);
-    UniqueArgs args = {count->NumElements(),
-                       rows,
-                       rows == 0 ? 0 : x.dim_size(x.dims() - 1),
-                       StorageWidth(x.dtype()),
-                       OrderingOf(x.dtype()),
-                       sorted_,
-                       equal_nan_,
-                       x.data(),
-                       IntegersOf(inverse),
-                       IntegersOf(count)};
+    UniqueArgs args = {
+        count->NumElements(),
+        rows,
+        rows == 0 && groups.size == 0 ? 0 : x.dim_size(x.dims() - 1),
+        StorageWidth(x.dtype()),
+        OrderingOf(x.dtype()),
+        sorted_,
+        equal_nan_,
+        x.data(),
+        IntegersOf(inverse),
+        IntegersOf(count)};
     std::vector<std::string_view> views;
-    if (x.dtype() == tensorflow::DT_STRING) {
+    if (is_string) {
       const auto* strings = static_cast<const tensorflow::tstring*>(x.data());
       views.assign(strings, strings + x.NumElements());
       args.data = views.data();
@@ -93,7 +98,20 @@ class UniqueKernel : public HeapKernel {
       return groups;  // Of size 0 after a failure, so nothing is written.
     };
     cpu::Unique(args, groups_for, CpuDevice(ctx).workers());
+    if (is_string && status.ok()) CopyStrings(args, groups, *values);
     return status;
+  }
+
+  static void CopyStrings(const UniqueArgs& args, const UniqueGroups& groups,
+                          const Tensor& values) {
+    const auto* from = static_cast<const std::string_view*>(args.data);
+    auto* to = static_cast<tensorflow::tstring*>(values.data());
+    for (int64_t i = 0; i < args.batch * groups.size; ++i) {
+      if (groups.indices[i] < 0) continue;
+      const int64_t row = i / groups.size * args.rows + groups.indices[i];
+      std::copy_n(from + row * args.columns, args.columns,
+                  to + i * args.columns);
+    }
   }
 
   bool padded_ = false;

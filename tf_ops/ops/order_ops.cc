@@ -21,7 +21,8 @@ absl::Status UniqueShape(InferenceContext* c) {
   TF_RETURN_IF_ERROR(SetOutputShape(c, 0, shapes.per_group));
   TF_RETURN_IF_ERROR(SetOutputShape(c, 1, shapes.per_row));
   TF_RETURN_IF_ERROR(SetOutputShape(c, 2, shapes.per_group));
-  return SetOutputShape(c, 3, shapes.per_matrix);
+  TF_RETURN_IF_ERROR(SetOutputShape(c, 3, shapes.per_matrix));
+  return SetOutputShape(c, 4, shapes.values);
 }
 
 absl::Status GraphShape(InferenceContext* c) {
@@ -42,6 +43,7 @@ REGISTER_OP("TfWhere>UniqueRows")
     .Output("inverse_indices: int64")
     .Output("counts: int64")
     .Output("count: int64")
+    .Output("values: T")
     .Attr(
         "T: {bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, "
         "half, bfloat16, float, double, complex64, complex128, string}")
@@ -51,7 +53,7 @@ REGISTER_OP("TfWhere>UniqueRows")
     .SetShapeFn(UniqueShape)
     .Doc(R"doc(
 Finds the distinct rows of a matrix. With `padded`, finds up to `size` of them,
-and takes a batch of matrices too.
+and takes a batch of matrices too. `values` is then padded with zeros.
 )doc");
 
 REGISTER_OP("TfWhere>TopologicalSort")

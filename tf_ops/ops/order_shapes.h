@@ -22,6 +22,7 @@ struct MatrixShapes {
   tensorflow::PartialTensorShape per_matrix;  // [...]
   tensorflow::PartialTensorShape per_row;     // [..., rows]
   tensorflow::PartialTensorShape per_group;   // [..., size]
+  tensorflow::PartialTensorShape values;      // [..., size, columns]
 };
 
 inline absl::Status InferMatrices(const char* function, const char* argument,
@@ -40,7 +41,9 @@ inline absl::Status InferMatrices(const char* function, const char* argument,
   TF_RETURN_IF_ERROR(BuildResultShape(function, dims, &shapes->per_row));
   dims.back() = size.value_or(-1);
   TF_RETURN_IF_ERROR(BuildResultShape(function, dims, &shapes->per_group));
-  dims.pop_back();
+  dims.push_back(all.back());
+  TF_RETURN_IF_ERROR(BuildResultShape(function, dims, &shapes->values));
+  dims.resize(dims.size() - 2);
   return BuildResultShape(function, dims, &shapes->per_matrix);
 }
 

@@ -24,7 +24,8 @@ absl::Status Unique(const HandlerCall& call) {
                      call.operands[0],
                      Result(call, 1),
                      Result(call, 3)};
-  UniqueGroups groups = {p[7], Result(call, 0), Result(call, 2)};
+  UniqueGroups groups = {p[7], Result(call, 0), Result(call, 2),
+                         call.results[4]};
   const auto groups_for = [&groups](int64_t) { return groups; };
   const int64_t bound = args.rows;
   args.rows = std::clamp<int64_t>(
@@ -42,6 +43,8 @@ absl::Status Unique(const HandlerCall& call) {
     ++args.count;
     groups.indices += groups.size;
     groups.counts += groups.size;
+    groups.values = static_cast<char*>(groups.values) +
+                    groups.size * args.columns * args.width;
   }
   return absl::OkStatus();
 }

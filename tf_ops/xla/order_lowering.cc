@@ -46,6 +46,10 @@ class UniqueLowering : public Lowering {
     const Dims batch = BatchOf(dims);
     const Dim& rows = dims[batch.size()];
     if (!padded_) size.bound = rows.bound;
+    OP_REQUIRES(
+        ctx, padded_ || size.bound == 0 || dims.back().bound > 0,
+        absl::InvalidArgumentError("unique: XLA loses the length of a result "
+                                   "with no elements. Pass a size."));
 
     const tensorflow::DataType dtype = ctx->input_type(0);
     const std::vector<int64_t> per_group = BoundsOf(With(batch, size));
@@ -57,7 +61,9 @@ class UniqueLowering : public Lowering {
                     {{xla::S64, per_group},
                      {xla::S64, BoundsOf(With(batch, rows))},
                      {xla::S64, per_group},
-                     {xla::S64, BoundsOf(batch)}},
+                     {xla::S64, BoundsOf(batch)},
+                     {ctx->input_xla_type(0),
+                      BoundsOf(With(With(batch, size), dims.back()))}},
                     {ElementsIn(batch), rows.bound, dims.back().bound,
                      tensorflow::DataTypeSize(dtype),
                      static_cast<int64_t>(OrderingOf(dtype)), sorted_,
@@ -68,6 +74,8 @@ class UniqueLowering : public Lowering {
     ctx->SetOutput(1, WithSizes(results[1], With(batch, rows)));
     ctx->SetOutput(2, WithSizes(results[2], With(batch, size)));
     ctx->SetOutput(3, WithSizes(results[3], batch));
+    ctx->SetOutput(4,
+                   WithSizes(results[4], With(With(batch, size), dims.back())));
   }
 
  private:

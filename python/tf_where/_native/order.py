@@ -10,7 +10,7 @@ from tf_where._results import Padded
 
 
 def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) -> list[tf.Tensor]:
-    """For matrices of `[..., rows, columns]`: all the fields of a `Unique` but its values."""
+    """For matrices of `[..., rows, columns]`: the fields of a `Unique`, with `values` last."""
     attrs = {"sorted": is_sorted, "equal_nan": equal_nan}
     return list(ops.tf_where_unique_rows(rows, **attrs, **padding_arguments(size)))
 

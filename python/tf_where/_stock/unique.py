@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_where import _dtypes, _shapes
+from tf_where._stock.masks import take_rows
 
 _LAST = tf.int64.max
 
@@ -76,7 +77,7 @@ def _sum_by(terms: tf.Tensor, groups: tf.Tensor, size: Any) -> tf.Tensor:
 
 
 def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) -> list[tf.Tensor]:
-    """For matrices of `[..., rows, columns]`: all the fields of a `Unique` but its values."""
+    """For matrices of `[..., rows, columns]`: the fields of a `Unique`, with `values` last."""
     shape = tf.shape(rows, out_type=tf.int64)
     batch, length = shape[:-2], shape[-2]
     keys, is_nan = _keys(
@@ -106,9 +107,13 @@ def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) ->
     inverse = tf.where(groups < kept, groups, tf.constant(-1, tf.int64))
     if size is None:
         end = tf.cast(count[0], tf.int32)
-        return [indices[0][:end], inverse[0], counts[0][:end], count[0]]
-    results = zip((indices, inverse, counts), (kept, length, kept), strict=True)
+        # The reshape makes the gather's gradient dense.
+        values = tf.gather(tf.reshape(rows, _shapes.as_sizes(shape)), indices[0][:end])
+        return [indices[0][:end], inverse[0], counts[0][:end], count[0], values]
+    zero = tf.zeros([], rows.dtype)
+    values = take_rows(rows, [tf.reduce_prod(batch), 1, length, shape[-1]], indices, zero)
+    results = (indices, inverse, counts, count, values)
+    ends = [kept], [length], [kept], tf.zeros([0], tf.int64), [kept, shape[-1]]
     return [
-        *(_shapes.reshape(each, tf.concat([batch, [last]], 0)) for each, last in results),
-        _shapes.reshape(count, batch),
+        _shapes.reshape(r, _shapes.join(batch, end)) for r, end in zip(results, ends, strict=True)
     ]
