@@ -21,3 +21,8 @@ def test_the_loss_is_nan_with_tf_where_and_converges_with_apply_where():
 
 def test_nearest_neighbours_match_all_pairs():
     assert "distances match" in processes.run("examples/nearest_neighbours.py")
+
+
+def test_the_readme_example_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (processes.ROOT / "README.md").read_text(), re.S)
+    assert processes.run_code(f"{code}print(values.numpy(), int(count))") == "[2. 4. 0.] 2\n"

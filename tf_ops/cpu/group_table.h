@@ -31,7 +31,13 @@ class GroupTable {
   int64_t size() const { return size_; }
   const Group& operator[](int64_t id) const { return groups_[id]; }
 
-  void Prefetch(uint64_t hash) const {
+  // For the group that a row will most likely join.
+  void PrefetchGroup(uint64_t hash) const {
+    __builtin_prefetch(
+        &groups_[std::max<int64_t>(IdIn(slots_[Home(hash)]), 0)]);
+  }
+
+  void PrefetchSlot(uint64_t hash) const {
     __builtin_prefetch(&slots_[Home(hash)]);
   }
 

@@ -18,6 +18,8 @@ namespace tf_where::cpu {
 namespace {
 
 constexpr int64_t kMinRowsPerPart = 16'384;
+// Threads share the writing of the inverse in pieces of this many rows.
+constexpr int64_t kShardRows = 4096;
 // A probe of a table takes about as long as moving this many bytes.
 constexpr int64_t kProbeBytes = 128;
 
@@ -69,6 +71,8 @@ class Matrix {
     GroupTable table;
     Scratch<int64_t> ids;  // Of this part's rows, in their order.
     int64_t first_id = 0;
+    std::vector<const int64_t*> shard_ids =
+        {};  // Where each shard's ids start.
   };
 
   int64_t parts() const { return int64_t{1} << part_bits_; }
@@ -86,13 +90,15 @@ class Matrix {
     GroupTable& table = parts_[index].table;
     int64_t* id = parts_[index].ids.data();
     for (int64_t begin = 0; begin < args_.rows; begin += kBlock) {
+      if (begin % kShardRows == 0) parts_[index].shard_ids.push_back(id);
       int64_t own[kBlock];
       int64_t count = 0;
       for (int64_t i = begin; i < std::min(begin + kBlock, args_.rows); ++i) {
         own[count] = i;
         count += PartOf(hashes_[i]) == index ? 1 : 0;
       }
-      for (int64_t i = 0; i < count; ++i) table.Prefetch(hashes_[own[i]]);
+      for (int64_t i = 0; i < count; ++i) table.PrefetchSlot(hashes_[own[i]]);
+      for (int64_t i = 0; i < count; ++i) table.PrefetchGroup(hashes_[own[i]]);
       for (int64_t i = 0; i < count; ++i) {
         const int64_t row = own[i];
         *id++ = !args_.equal_nan && rows_.HasNan(row)
@@ -141,12 +147,22 @@ class Matrix {
   }
 
   void WriteInverse(const Scratch<int64_t>& ranks) const {
-    int64_t taken[1 << kMaxPartBits] = {};
-    for (int64_t row = 0; row < args_.rows; ++row) {
-      const int64_t index = PartOf(hashes_[row]);
-      const Part& part = parts_[index];
-      inverse_[row] = ranks[part.first_id + part.ids[taken[index]++]];
-    }
+    const auto write = [&](int64_t first, int64_t last) {
+      const int64_t* ids[1 << kMaxPartBits];
+      const int64_t* own_ranks[1 << kMaxPartBits];
+      for (int64_t i = 0; i < parts(); ++i) {
+        ids[i] = parts_[i].shard_ids[first];
+        own_ranks[i] = ranks.data() + parts_[i].first_id;
+      }
+      const int64_t mask = parts() - 1;
+      const int64_t end = std::min(last * kShardRows, args_.rows);
+      for (int64_t row = first * kShardRows; row < end; ++row) {
+        const uint64_t part = hashes_[row] & mask;
+        inverse_[row] = own_ranks[part][*ids[part]++];
+      }
+    };
+    ParallelFor(workers_, CeilDiv(args_.rows, kShardRows), kShardRows * 32,
+                write);
   }
 
   const UniqueArgs& args_;
