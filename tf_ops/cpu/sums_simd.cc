@@ -22,7 +22,14 @@ using Sum = std::conditional_t<sizeof(T) == 8, double, float>;
 
 template <typename D, typename T>
 HWY_INLINE hn::Vec<D> LoadWidened(D d, const T* values) {
-  if constexpr (sizeof(T) == 2) {
+  constexpr bool kLacksF16 = HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128;
+  if constexpr (std::is_same_v<T, hwy::float16_t> && kLacksF16) {
+    // Highway's own conversion makes finite numbers from 2^16 up out of
+    // infinities and NaNs. They need every bit of the exponent set.
+    const auto wide = hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), values));
+    const auto is_special = hn::Ge(hn::Abs(wide), hn::Set(d, 65536.0F));
+    return hn::Or(wide, hn::IfThenElseZero(is_special, hn::Inf(d)));
+  } else if constexpr (sizeof(T) == 2) {
     return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), values));
   } else {
     return hn::LoadU(d, values);
@@ -158,17 +165,7 @@ void Round(const void* sums, void* values, int64_t size) {
     auto* out = static_cast<T*>(values);
     ForEachVector<float>(size, [=](auto d, int64_t i) HWY_ATTR {
       const hn::Rebind<T, decltype(d)> narrow;
-      const auto wide = hn::LoadU(d, in + i);
-      // Without F16C, Highway rounds a NaN to an infinite float16. Setting the
-      // quiet bit makes it a NaN again.
-      const hn::RebindToSigned<decltype(d)> words;
-      const hn::RebindToUnsigned<decltype(narrow)> halves;
-      const auto quiet = hn::IfThenElseZero(
-          hn::RebindMask(words, hn::IsNaN(wide)),
-          hn::Set(words, std::is_same_v<T, hwy::float16_t> ? 0x200 : 0));
-      const auto bits = hn::Or(hn::BitCast(halves, hn::DemoteTo(narrow, wide)),
-                               hn::DemoteTo(halves, quiet));
-      hn::StoreU(hn::BitCast(narrow, bits), narrow, out + i);
+      hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(d, in + i)), narrow, out + i);
     });
   } else {
     std::memcpy(values, sums, size * sizeof(T));
