@@ -25,6 +25,7 @@ class Buffer {
  public:
   // Starts `offset` bytes from a cache line, and is filled with poison.
   Buffer(int64_t size, int64_t offset) : size_(size), offset_(offset) {
+    if (size + offset < 0) std::abort();
     void* memory = nullptr;
     if (posix_memalign(&memory, 64, size + offset) != 0) std::abort();
     memory_.reset(static_cast<uint8_t*>(memory));

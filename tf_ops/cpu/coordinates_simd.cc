@@ -142,6 +142,7 @@ namespace tf_where::cpu {
 void WriteCoordinates(const MaskArgs& args, const CoordinateArgs& coordinates,
                       const Workers& workers) {
   std::vector<Divisor<uint64_t>> extents;
+  extents.reserve(coordinates.extents.size());
   for (const int64_t extent : coordinates.extents) {
     extents.emplace_back(std::max<int64_t>(extent, 1));
   }

@@ -114,6 +114,7 @@ class Matrix {
     for (int64_t part = 0; part < parts(); ++part) {
       const GroupTable& table = parts_[part].table;
       for (int64_t id = 0; id < table.size(); ++id) {
+        // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): count is the sum.
         *entry++ = {static_cast<uint64_t>(table[id].first),
                     id << part_bits_ | part};
       }
