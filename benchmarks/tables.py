@@ -16,7 +16,7 @@ def target(measure: str, goal: str, measured: str, met: bool) -> list[str]:
 
 def at_least(measure: str, goal: float, gain: float) -> list[str]:
     """A row for a speed-up."""
-    return target(measure, f"{goal}x or more", f"{gain:.3g}x", gain >= goal)
+    return target(measure, f"{goal}x or more", f"{float(f'{gain:.3g}'):g}x", gain >= goal)
 
 
 def targets_table(rows: Iterable[Sequence[str]]) -> str:
