@@ -50,6 +50,17 @@ def test_numbers_are_true_as_in_numpy(mode):
         assert result.tolist() == [int(complex(each) != 0) for each in condition]
 
 
+def test_a_denormal_stays_true_when_its_test_fuses_with_another_op(mode):
+    def truths(first, *conditions):
+        # Not our select, which may move integers: the compiler must see a float.
+        return [tw.where_v2(tf.where(first, each, -each), 1, 0) for each in conditions]
+
+    bits = [0, 1, 2, 0] * 16
+    conditions = [np.array(bits, f"u{d.size}").view(d.as_numpy_dtype) for d in arrays.REAL]
+    for result in mode(truths, np.ones(64, bool), *conditions):
+        assert result.tolist() == [0, 1, 1, 0] * 16
+
+
 def test_any_nonzero_byte_of_a_bool_is_true(mode):
     condition = np.arange(256, dtype=np.uint8).view(bool)
     assert mode(lambda c: tw.where_v2(c, 1, 0), condition).tolist() == [0] + [1] * 255

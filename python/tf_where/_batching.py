@@ -64,7 +64,7 @@ def _batch_select_grad(call: Any) -> list[Any]:
     return [
         pfor_result(tf.zeros([0], grad.t.dtype), False)
         if result is None
-        else pfor_result(tf.reshape(result, tf.concat([batch, shape], 0)), True)
+        else pfor_result(_shapes.reshape(result, tf.concat([batch, shape], 0)), True)
         for result, shape in zip(results, shapes, strict=True)
     ]
 

@@ -25,7 +25,7 @@ def _select_grad_gradient(op: tf.Operation, *grads: tf.Tensor | None, leading: b
     x, y = (
         tf.convert_to_tensor(each)
         if each is not None and op.get_attr(attr)
-        else tf.zeros(shape, grad.dtype)
+        else tf.zeros(_shapes.as_sizes(shape), grad.dtype)
         for each, attr, shape in zip(grads, ("need_dx", "need_dy"), shapes, strict=True)
     )
     return [None, _backend.forms(grad.dtype).select(condition, x, y, leading), None, None]
@@ -91,7 +91,8 @@ def _unique_gradient(op: tf.Operation, *grads: tf.Tensor | None) -> _Gradients:
     # Padding goes to one more row, which is dropped.
     rows = tf.where(indices < 0, batch * length, indices + _shapes.indices(batch)[:, None] * length)
     grad = _shapes.reshape(tf.convert_to_tensor(grads[-1]), [batch * size, shape[-1]])
-    sums = tf.math.unsorted_segment_sum(grad, tf.reshape(rows, [-1]), batch * length + 1)
+    slots = _shapes.as_sizes(batch * length + 1)
+    sums = tf.math.unsorted_segment_sum(grad, tf.reshape(rows, [-1]), slots)
     return [_like(_shapes.reshape(sums[:-1], shape), x), None]
 
 

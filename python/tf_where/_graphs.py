@@ -4,9 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _backend, _operands, _shapes, _tf_private
+from tf_where import _backend, _checks, _operands, _shapes, _tf_private
 from tf_where._results import Padded
-from tf_where._stock import checks
 
 
 def _sort(function: str, adjacency: Any, name: str | None) -> Padded:
@@ -16,7 +15,7 @@ def _sort(function: str, adjacency: Any, name: str | None) -> Padded:
     if shape.rank is not None and (
         shape.rank < 2 or not shape[-2:-1].is_compatible_with(shape[-1:])
     ):
-        checks.fail(
+        _checks.fail(
             f"{function}: adjacency has shape {shape}. Pass square matrices, of shape [..., n, n]."
         )
     forms = _backend.forms(tf.bool, is_hlo=False, has_gpu_kernel=False)

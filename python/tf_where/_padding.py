@@ -26,7 +26,7 @@ def placed_rows(
 ) -> tf.Tensor:
     """True for the positions to which `boolean_unmask` moves a row."""
     if count is not None:
-        rows = tf.ones([*(_shapes.dim(packed, d) for d in [*range(batch_dims), axis])], tf.bool)
+        rows = _shapes.ones([_shapes.dim(packed, d) for d in [*range(batch_dims), axis]])
         unmask = _backend.forms(tf.bool, is_hlo=False).boolean_unmask
         mask = unmask(rows, mask, count, tf.constant(False), batch_dims, batch_dims)
     return _shapes.insert_ones(mask, batch_dims, axis - batch_dims)

@@ -41,8 +41,7 @@ def insert_ones(tensor: tf.Tensor, axis: Rank, count: Rank) -> tf.Tensor:
             tensor = tf.expand_dims(tensor, axis)
         return tensor
     shape = tf.shape(tensor, out_type=tf.int64)
-    ones = tf.ones([count], tf.int64)
-    return tf.reshape(tensor, tf.concat([shape[:axis], ones, shape[axis:]], 0))
+    return reshape(tensor, tf.concat([shape[:axis], tf.ones([count], tf.int64), shape[axis:]], 0))
 
 
 def align_leading(tensor: tf.Tensor, rank: Rank) -> tf.Tensor:
@@ -83,6 +82,20 @@ def reshape(tensor: tf.Tensor, shape: Any, name: str | None = None) -> tf.Tensor
     if is_known and tensor.shape.rank is not None and tensor.shape.as_list() == list(shape):
         return tensor
     return tf.reshape(tensor, as_sizes(shape), name=name)
+
+
+def ones(shape: Any) -> tf.Tensor:
+    """Bools that are all true, of an int64 shape."""
+    is_known = not any(map(tf.is_tensor, tf.nest.flatten(shape)))
+    return tf.ones(shape if is_known else as_sizes(shape), tf.bool)
+
+
+def bound(size: Any) -> Any:
+    """A size, or the most that it can be if XLA learns it only at run time."""
+    if isinstance(size, int):
+        return size
+    # XLA evaluates this op while it compiles, on upper bounds.
+    return tf.cast(tf.broadcast_dynamic_shape(as_sizes([size]), as_sizes([1]))[0], tf.int64)
 
 
 def indices(count: Any) -> tf.Tensor:

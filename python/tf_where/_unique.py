@@ -4,10 +4,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _arguments, _backend, _dtypes, _operands, _padding, _shapes, _tf_private
+from tf_where import (
+    _arguments,
+    _backend,
+    _checks,
+    _dtypes,
+    _operands,
+    _padding,
+    _shapes,
+    _tf_private,
+)
+from tf_where._mask_layout import Layout
 from tf_where._results import Unique
-from tf_where._stock import checks
-from tf_where._stock.mask_layout import Layout
 
 _DTYPES = _dtypes.INTEGER | _dtypes.REAL | _dtypes.COMPLEX | {tf.bool, tf.string}
 
@@ -22,7 +30,7 @@ def _find_axis(x: tf.Tensor, axis: int | None, batch_dims: int) -> tuple[tf.Tens
         "axis that x has, after the batch dimensions."
     )
     for holds in (batch_dims <= first, first <= end, end <= rank):
-        x = checks.ensure(holds, message, x)
+        x = _checks.ensure(holds, message, x)
     return x, first, end
 
 

@@ -73,9 +73,10 @@ class SelectLowering : public Lowering {
     Broadcast broadcast;
     OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(condition), DimsOf(x),
                                        DimsOf(y)));
-    // XLA may widen float8 to compute on it, and lose NaN payloads that way.
+    // XLA may widen these to compute on them, and lose NaN payloads that way.
     const xla::PrimitiveType type = ctx->input_xla_type(kX);
-    const bool as_bits = xla::primitive_util::IsF8Type(type);
+    const bool as_bits =
+        xla::primitive_util::IsF8Type(type) || type == xla::BF16;
     if (as_bits) {
       x = xla::BitcastConvertType(x, BitsType(type));
       y = xla::BitcastConvertType(y, BitsType(type));
@@ -150,8 +151,13 @@ class IsNonzeroLowering : public Lowering {
         xla::primitive_util::UnsignedIntegralTypeForBitWidth(8 * test.width);
     const XlaOp mask = xla::ConvertElementType(
         xla::ConstantR0<uint64_t>(x.builder(), test.bits), type);
-    return xla::Ne(xla::And(xla::BitcastConvertType(x, type), mask),
-                   xla::Zero(x.builder(), type));
+    const XlaOp bits = xla::And(xla::BitcastConvertType(x, type), mask);
+    // LLVM turns a plain `bits != 0` back into a comparison of floats, which
+    // calls denormals zero. It does not see through this.
+    const XlaOp one = xla::One(x.builder(), type);
+    return xla::Ne(
+        xla::Or(xla::ShiftRightLogical(bits, one), xla::And(bits, one)),
+        xla::Zero(x.builder(), type));
   }
 };
 

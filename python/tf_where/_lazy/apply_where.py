@@ -6,12 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _operands, _padding, _shapes, _tf_private
+from tf_where import _checks, _operands, _padding, _shapes, _tf_private
 from tf_where._lazy import static
 from tf_where._lazy.callbacks import Callback
 from tf_where._masks import boolean_mask, boolean_unmask
 from tf_where._select import where_v2
-from tf_where._stock import checks
 
 _NAME = "apply_where"
 
@@ -23,12 +22,17 @@ def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     try:
         known = functools.reduce(tf.broadcast_static_shape, shapes)
     except ValueError:
-        checks.fail(
+        _checks.fail(
             f"{_NAME}: the shapes of condition and args, {', '.join(map(str, shapes))}, do not "
             "broadcast. Each pair of sizes must be equal or hold a 1."
         )
-    everywhere = tf.ones(functools.reduce(tf.broadcast_dynamic_shape, map(tf.shape, tensors)), bool)
-    everywhere.set_shape(known)
+    if known.is_fully_defined():
+        everywhere = tf.ones(known, tf.bool)
+    else:
+        # Not tf.broadcast_dynamic_shape, which under XLA gives bounds in place of sizes.
+        parts = (_shapes.ones(_shapes.shape_of(each)) for each in tensors)
+        everywhere = functools.reduce(lambda a, b: where_v2(a, b, True), parts)
+        everywhere.set_shape(known)
     # Unlike tf.broadcast_to, a select takes any rank and dtype, and sums halves in float32.
     return [where_v2(everywhere, each, tf.stop_gradient(each)) for each in tensors]
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _operands, _shapes, _tf_private
-from tf_where._stock import checks
+from tf_where import _checks, _operands, _shapes, _tf_private
 
 
 class Callback:
@@ -34,11 +33,11 @@ class Callback:
         if rank == 0 or (is_elementwise and rank not in (1, None)):
             raise ValueError(message)
         if is_elementwise and rank is None:
-            result = checks.ensure(tf.equal(tf.rank(result), 1), message, result)
+            result = _checks.ensure(tf.equal(tf.rank(result), 1), message, result)
             result.set_shape([None])
         rows, expected = _shapes.dim(result, 0), _shapes.dim(given, 0)
         if isinstance(rows, int) and isinstance(expected, int):
             if rows != expected:
                 raise ValueError(message)
             return result
-        return checks.ensure(tf.equal(tf.cast(rows, tf.int64), expected), message, result)
+        return _checks.ensure(tf.equal(tf.cast(rows, tf.int64), expected), message, result)

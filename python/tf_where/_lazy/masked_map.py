@@ -5,13 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _arguments, _operands, _padding, _shapes, _tf_private
+from tf_where import _arguments, _mask_layout, _operands, _padding, _shapes, _tf_private
 from tf_where._lazy import static
 from tf_where._lazy.callbacks import Callback
 from tf_where._masks import argwhere, boolean_mask, boolean_unmask
 from tf_where._results import Padded
 from tf_where._select import batch_select
-from tf_where._stock import mask_layout
 
 _NAME = "masked_map"
 
@@ -30,7 +29,7 @@ def _choose_chunk_size(chunk_size: int | None, length: Any) -> int:
 
 def _in_chunks(fn: Callable[[Any], Any], elems: Any, mask: tf.Tensor, chunk_size: int) -> Any:
     """The packed results, from a loop over just the chunks that hold a selected row."""
-    chunks = (_shapes.dim(mask, 0) + chunk_size - 1) // chunk_size
+    chunks = (_shapes.bound(_shapes.dim(mask, 0)) + chunk_size - 1) // chunk_size
     found, count = argwhere(mask, size=chunks * chunk_size)
     # The last chunk is padded with a selected row, so `fn` stays inside its domain.
     table = tf.reshape(tf.where(found < 0, found[:1], found), [-1, chunk_size])
@@ -74,8 +73,8 @@ def _merge_leading(tensor: tf.Tensor, dims: _shapes.Rank) -> tf.Tensor:
 
 def _checked_rows(tensor: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """The mask, after a check that it has the leading shape of `tensor`."""
-    _, end, mask = mask_layout.resolve_axis(_NAME, 0, 0, _shapes.rank_of(tensor), mask)
-    return mask_layout.match(_NAME, mask, tensor, _shapes.split(_shapes.shape_of(tensor), end)[0])
+    _, end, mask = _mask_layout.resolve_axis(_NAME, 0, 0, _shapes.rank_of(tensor), mask)
+    return _mask_layout.match(_NAME, mask, tensor, _shapes.split(_shapes.shape_of(tensor), end)[0])
 
 
 @_tf_private.skip_autograph

@@ -2,9 +2,8 @@
 
 import tensorflow as tf
 
-from tf_where import _shapes
+from tf_where import _checks, _shapes
 from tf_where._results import Padded
-from tf_where._stock import checks
 
 
 def topological_sort(adjacency: tf.Tensor, name: str | None = None) -> Padded:
@@ -14,7 +13,7 @@ def topological_sort(adjacency: tf.Tensor, name: str | None = None) -> Padded:
     is_square = (tf.size(shape) >= 2) & tf.equal(
         tf.reduce_min(shape[-2:]), tf.reduce_max(shape[-2:])
     )
-    shape = checks.ensure(is_square, message, shape, shape)
+    shape = _checks.ensure(is_square, message, shape, shape)
     batch, n = tf.reduce_prod(shape[:-2]), shape[-1]
     edges = tf.cast(tf.cast(_shapes.reshape(adjacency, [batch, n, n]), tf.uint8) > 0, tf.int64)
     nodes = _shapes.indices(n)

@@ -4,10 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _shapes, _tf_private
+from tf_where import _checks, _shapes, _tf_private
+from tf_where._mask_layout import Layout, check_mask_rank, match, resolve_axis
 from tf_where._results import Padded
-from tf_where._stock import checks
-from tf_where._stock.mask_layout import Layout, check_mask_rank, match, resolve_axis
+from tf_where._stock import segments
 from tf_where._stock.select import select
 
 
@@ -22,21 +22,16 @@ def _positions(mask: tf.Tensor, batch: Any, length: Any, size: Any) -> tuple[tf.
         found = _shapes.reshape(tf.where(_ones_and_zeros(mask, [-1]) > 0), [-1])
         return found[None], tf.shape(found, out_type=tf.int64)
     ones = _ones_and_zeros(mask, [batch, length])
-    # Each true entry goes to its row. The rest go to one more, which is dropped.
-    rows = tf.where(ones > 0, tf.minimum(tf.cumsum(ones, axis=1) - 1, size), size)
-    rows += _shapes.indices(batch)[:, None] * (size + 1)
-    numbers = ones * (_shapes.indices(length) + 1)
-    found = tf.math.unsorted_segment_sum(
-        _shapes.reshape(numbers, [-1]), _shapes.reshape(rows, [-1]), batch * (size + 1)
-    )
-    return _shapes.reshape(found, [batch, size + 1])[:, :-1] - 1, tf.reduce_sum(ones, axis=1)
+    rows = tf.where(ones > 0, segments.ranks(ones), size)
+    found = segments.sum_by(ones * (_shapes.indices(length) + 1), rows, size)
+    return found - 1, tf.reduce_sum(ones, axis=1)
 
 
 def _to_size(function: str, size: Any) -> Any:
     if size is None:
         return None
     size = tf.convert_to_tensor(size, tf.int64)
-    return checks.ensure(size >= 0, f"{function}: size is negative. Pass 0 or more.", size)
+    return _checks.ensure(size >= 0, f"{function}: size is negative. Pass 0 or more.", size)
 
 
 def take_rows(source: tf.Tensor, sizes: list[Any], rows: tf.Tensor, fill: tf.Tensor) -> tf.Tensor:
@@ -69,7 +64,7 @@ def argwhere(
     size = _to_size("argwhere", size)
     mask = check_mask_rank("argwhere", mask, batch_dims)
     if size is None and mask.shape.rank == 0 and _tf_private.is_tracing_for_xla():
-        checks.fail("argwhere: XLA loses the length of a result with no elements. Pass a size.")
+        _checks.fail("argwhere: XLA loses the length of a result with no elements. Pass a size.")
     shape = _shapes.shape_of(mask)
     batch, extents = shape[:batch_dims], shape[batch_dims:]
     found, count = _positions(mask, tf.reduce_prod(batch), tf.reduce_prod(extents), size)
@@ -153,14 +148,14 @@ def boolean_unmask(
     if count is None:
         message = f"{function}: values needs one row for each true entry, or must be a Padded."
         counts = tf.reduce_sum(ones, axis=1)
-        ones = checks.ensure(tf.reduce_all(tf.equal(counts, limit)), message, ones, limit, counts)
+        ones = _checks.ensure(tf.reduce_all(tf.equal(counts, limit)), message, ones, limit, counts)
     else:
         fits = count.shape.is_compatible_with(mask.shape[:batch_dims])
         message = f"{function}: count has shape {count.shape}. Pass one of the batch's shape."
         limit = tf.minimum(
-            limit, _shapes.reshape(checks.ensure(fits, message, count), [sizes[0], 1])
+            limit, _shapes.reshape(_checks.ensure(fits, message, count), [sizes[0], 1])
         )
-    rows = tf.cumsum(ones, axis=1) - 1
+    rows = segments.ranks(ones)
     rows = tf.where((ones > 0) & (rows < limit), rows, tf.constant(-1, tf.int64))
     taken = take_rows(values, [*sizes[:2], tf.reduce_prod(packed), sizes[3]], rows, fill)
     result = _shapes.reshape(taken, layout.shape_with(layout.masked), name=name)

@@ -10,9 +10,10 @@ def is_nonzero(x: tf.Tensor) -> tf.Tensor:
     if x.dtype.is_complex:
         return tf.logical_or(is_nonzero(tf.math.real(x)), is_nonzero(tf.math.imag(x)))
     if x.dtype in _dtypes.REAL:
-        # A comparison would call denormals zero. The lowest integer is the pattern of -0.0.
+        # A comparison of floats would call denormals zero, and XLA makes one out of the plainer
+        # tests of the bits. -0.0 has those of the lowest integer, which tf.abs leaves negative.
         bits = tf.bitcast(tf.stop_gradient(x), _dtypes.SIGNED_BY_SIZE[x.dtype.size])
-        return tf.logical_and(tf.not_equal(bits, 0), tf.not_equal(bits, bits.dtype.min))
+        return tf.abs(bits) > 0
     if x.dtype in _dtypes.FLOAT8:
         x = tf.cast(x, tf.float32)
     elif x.dtype.is_quantized:

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_where import _dtypes, _shapes
+from tf_where._stock import segments
 from tf_where._stock.masks import take_rows
 
 _LAST = tf.int64.max
@@ -67,15 +68,6 @@ def _sort_rows(keys: tf.Tensor) -> tf.Tensor:
     return tf.while_loop(lambda column, _: column >= 0, step, start, loose)[1]
 
 
-def _sum_by(terms: tf.Tensor, groups: tf.Tensor, size: Any) -> tf.Tensor:
-    """For each of a batch, the sums of its first `size` groups."""
-    batch = _shapes.dim(terms, 0)
-    slots = tf.minimum(groups, size) + _shapes.indices(batch)[:, None] * (size + 1)
-    flat = [tf.reshape(each, [-1]) for each in (terms, slots)]
-    sums = tf.math.unsorted_segment_sum(*flat, batch * (size + 1))
-    return _shapes.reshape(sums, [batch, size + 1])[:, :-1]
-
-
 def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) -> list[tf.Tensor]:
     """For matrices of `[..., rows, columns]`: the fields of a `Unique`, with `values` last."""
     shape = tf.shape(rows, out_type=tf.int64)
@@ -97,13 +89,14 @@ def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) ->
 
     # Back in the order of the input: each row's group, and whether it is the group's first.
     places = _argsort(order)
-    groups, firsts = _take(tf.cumsum(firsts, axis=1) - 1, places), _take(firsts, places)
+    groups, firsts = _take(segments.ranks(firsts), places), _take(firsts, places)
     if not is_sorted:
-        groups = _take(_sum_by(firsts * (tf.cumsum(firsts, axis=1) - 1), groups, length), groups)
+        groups = _take(segments.sum_by(firsts * segments.ranks(firsts), groups, length), groups)
 
     kept = length if size is None else tf.convert_to_tensor(size, tf.int64)
-    indices = _sum_by(firsts * (positions + 1), groups, kept) - 1
-    counts = _sum_by(tf.ones_like(groups), groups, kept)
+    indices = segments.sum_by(firsts * (positions + 1), groups, kept) - 1
+    # Under XLA, tf.ones_like would forget a length that is known only at run time.
+    counts = segments.sum_by(groups * 0 + 1, groups, kept)
     inverse = tf.where(groups < kept, groups, tf.constant(-1, tf.int64))
     if size is None:
         end = tf.cast(count[0], tf.int32)

@@ -5,8 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _shapes, _tf_private
-from tf_where._stock import checks
+from tf_where import _checks, _shapes, _tf_private
 
 
 @dataclasses.dataclass
@@ -31,7 +30,7 @@ class Layout:
 def check_mask_rank(function: str, mask: tf.Tensor, least: int) -> tf.Tensor:
     """Returns the mask, after a check that it has `least` dimensions or more."""
     message = f"{function}: the mask has shape {mask.shape}. It needs rank {least} or more."
-    return checks.ensure(_shapes.rank_of(mask) >= least, message, mask)
+    return _checks.ensure(_shapes.rank_of(mask) >= least, message, mask)
 
 
 def resolve_axis(
@@ -46,8 +45,8 @@ def resolve_axis(
         f"batch_dims={batch_dims}. Pass an axis that follows the batch dimensions and leaves room "
         "for the mask."
     )
-    mask = checks.ensure(first >= batch_dims, message, mask)
-    return first, end, checks.ensure(end <= rank, message, mask)
+    mask = _checks.ensure(first >= batch_dims, message, mask)
+    return first, end, _checks.ensure(end <= rank, message, mask)
 
 
 def match(function: str, mask: tf.Tensor, other: tf.Tensor, expected: Any) -> tf.Tensor:
@@ -60,11 +59,11 @@ def match(function: str, mask: tf.Tensor, other: tf.Tensor, expected: Any) -> tf
             f"{function}: the mask of shape {mask.shape} does not match the tensor of shape "
             f"{other.shape}. {problem}"
         )
-        return checks.ensure(known[0].tolist() == known[1].tolist(), message, mask)
+        return _checks.ensure(known[0].tolist() == known[1].tolist(), message, mask)
     if _tf_private.is_tracing_for_xla():
         # XLA drops assertions. It compiles these two only if the shapes are the same.
         return _shapes.reshape(mask, expected) & tf.broadcast_to(mask, tf.cast(expected, tf.int32))
     message = f"{function}: the shape of the mask does not match the tensor's. {problem}"
-    return checks.ensure(
+    return _checks.ensure(
         tf.reduce_all(tf.equal(shape, expected)), message, mask, shape, tf.shape(other)
     )

@@ -1,4 +1,4 @@
-"""Shape errors of the stock forms, raised as the native ops raise them."""
+"""Shape errors that Python finds, raised as the native ops raise them."""
 
 from typing import Any, NoReturn
 

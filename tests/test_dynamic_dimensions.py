@@ -1,0 +1,75 @@
+"""Inputs whose length XLA learns only at run time, such as the result of a filter with no size."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_where as tw
+
+# The rows that are dropped would change every result if they were seen.
+X = np.float64([[3, 0, 1], [7, 7, 7], [0, 2, 2], [3, 0, 1], [-5, 9, 8], [0, 4, 0]])
+KEEPS = {"some": [1, 0, 1, 1, 0, 1], "one": [0, 0, 1, 0, 0, 0], "none": [0] * 6, "all": [1] * 6}
+
+
+def fill_of(x):
+    return tf.reduce_sum(x)
+
+
+CASES = {
+    "where_v2": lambda x: tw.where_v2(x, x, fill_of(x)),
+    "where_v2 in float16": lambda x: tw.where_v2(
+        x, tf.cast(x, "half"), tf.cast(fill_of(x), "half")
+    ),
+    "batch_select": lambda x: tw.batch_select(x[:, 0], x, 2 * x),
+    "argwhere": tw.argwhere,
+    "sized argwhere": lambda x: tw.argwhere(x, size=9),
+    "batched argwhere": lambda x: tw.argwhere(x, size=2, batch_dims=1),
+    "argwhere of dynamic columns": lambda x: tw.argwhere(tf.transpose(x), size=9),
+    "nonzero": tw.nonzero,
+    "mask of elements": lambda x: tw.boolean_mask(x, x),
+    "mask of rows": lambda x: tw.boolean_mask(x, x[:, 0]),
+    "mask of columns": lambda x: tw.boolean_mask(x, [1, 0, 1], 1, size=3),
+    "sized mask": lambda x: tw.boolean_mask(x, x, size=9, fill_value=fill_of(x)),
+    "mask with a row fill": lambda x: tw.boolean_mask(x, x[:, 0], size=3, fill_value=[1, 2, 3]),
+    "batched mask": lambda x: tw.boolean_mask(x, x, size=2, batch_dims=1),
+    "unmask": lambda x: tw.boolean_unmask(tw.boolean_mask(x, x[:, 0]), x[:, 0], fill_value=-1),
+    "padded unmask": lambda x: tw.boolean_unmask(tw.Padded(x, 3), [0, 1, 1, 0, 1, 1]),
+    "batched unmask": lambda x: tw.boolean_unmask(
+        tw.boolean_mask(x, x, size=2, batch_dims=1), x, batch_dims=1, fill_value=fill_of(x)
+    ),
+    "apply_where": lambda x: tw.apply_where(x > 0, x, tf.math.log),
+    "apply_where with two branches": lambda x: tw.apply_where(
+        x > 2, (x, x[:, :1]), lambda a, b: b * tf.sqrt(a - 2), tf.multiply
+    ),
+    "masked_map": lambda x: tw.masked_map(lambda r: r / r[:, :1], x, x[:, 0]),
+    "unique": tw.unique,
+    "sized unique": lambda x: tw.unique(x, sorted=False, size=4, fill_value=fill_of(x)),
+    "unique rows": lambda x: tw.unique(x, 0),
+    "sized unique rows": lambda x: tw.unique(x, 0, size=5),
+    "unique columns": lambda x: tw.unique(x, 1, size=3),
+    "batched unique": lambda x: tw.unique(x, size=2, batch_dims=1),
+    "a batch of graphs": lambda x: tw.topological_sort(x[:, :, None] > x[:, None, :]),
+    "a graph": lambda x: tw.topological_sort(x[:, :1] > x[:, 0]),
+}
+
+
+def forward(case, x, keep):
+    # The product keeps the gradient dense.
+    results = tf.nest.flatten(case(tf.gather(1 * x, tf.where(keep)[:, 0])))
+    return tf.reduce_sum(tf.square(tf.cast(results[0], x.dtype))), results
+
+
+def with_gradient(forward, case, x, keep):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        loss, results = forward(case, x, keep)
+    return *results, tape.gradient(loss, x, unconnected_gradients="zero")
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_xla_gives_the_eager_results_and_gradients(form, case):
+    compiled = tf.function(with_gradient, jit_compile=True, autograph=False)
+    for keep in KEEPS.values():
+        inputs = forward, case, tf.constant(X), tf.constant(keep) > 0
+        for result, want in zip(compiled(*inputs), with_gradient(*inputs), strict=True):
+            np.testing.assert_allclose(result, want, rtol=1e-12, strict=True)
