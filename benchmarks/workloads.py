@@ -9,10 +9,12 @@ Shape = tuple[int, ...]
 
 
 def sum_to_shape(terms: np.ndarray, shape: Shape) -> np.ndarray:
-    """The reverse of broadcasting, in float64."""
-    padded = (1,) * (terms.ndim - len(shape)) + shape
+    """The reverse of broadcasting, in double precision."""
+    padded = (1,) * (terms.ndim - len(shape)) + tuple(shape)
     axes = tuple(axis for axis, side in enumerate(padded) if side == 1)
-    return np.asarray(terms.sum(axes, np.float64)).reshape(shape)
+    return np.asarray(
+        terms.sum(axes, np.complex128 if terms.dtype.kind == "c" else np.float64)
+    ).reshape(shape)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.workloads import sum_to_shape
 from tests.arrays import truth
 
 
@@ -15,12 +16,6 @@ def select(condition, x, y):
         return np.where(truth(condition), x, y)
     raw = f"V{x.dtype.itemsize}"
     return np.where(truth(condition), x.view(raw), y.view(raw)).view(x.dtype)
-
-
-def sum_to_shape(terms, shape):
-    padded = (1,) * (terms.ndim - len(shape)) + tuple(shape)
-    axes = tuple(axis for axis, side in enumerate(padded) if side == 1)
-    return np.asarray(terms.sum(axes)).reshape(shape)
 
 
 def select_gradients(condition, grad, x_shape, y_shape):

@@ -22,14 +22,6 @@ Dims DimsOf(const PartialTensorShape& shape) {
   return {dims.begin(), dims.end()};
 }
 
-// `dims` with those from `begin` to `end` replaced by `middle`.
-Dims Splice(const Dims& dims, int begin, int end, const Dims& middle) {
-  Dims result(dims.begin(), dims.begin() + begin);
-  result.insert(result.end(), middle.begin(), middle.end());
-  result.insert(result.end(), dims.begin() + end, dims.end());
-  return result;
-}
-
 bool Merge(int64_t size, int64_t& into) {
   if (into == kUnknown) into = size;
   return size == kUnknown || size == into;

@@ -75,6 +75,16 @@ absl::Status CheckArgument(
 // The error for values that do not have one row for each true entry.
 absl::Status RowCountError(int64_t rows, int64_t count);
 
+// `dims` with those from `begin` to `end` replaced by `middle`.
+template <typename Dim>
+std::vector<Dim> Splice(const std::vector<Dim>& dims, size_t begin, size_t end,
+                        const std::vector<Dim>& middle) {
+  std::vector<Dim> result(dims.begin(), dims.begin() + begin);
+  result.insert(result.end(), middle.begin(), middle.end());
+  result.insert(result.end(), dims.begin() + end, dims.end());
+  return result;
+}
+
 // The extents that the kernels need, but for `size`. `dense` is the mask's own
 // shape for coordinates.
 MaskArgs FoldMask(const MaskAttrs& attrs, absl::Span<const int64_t> dense,

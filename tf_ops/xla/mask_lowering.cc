@@ -21,14 +21,6 @@ Dims Slice(const Dims& dims, size_t begin, size_t end) {
   return {dims.begin() + begin, dims.begin() + end};
 }
 
-// `dims` with those from `begin` to `end` replaced by `middle`.
-Dims Splice(const Dims& dims, size_t begin, size_t end, const Dims& middle) {
-  Dims result = Slice(dims, 0, begin);
-  result.insert(result.end(), middle.begin(), middle.end());
-  result.insert(result.end(), dims.begin() + end, dims.end());
-  return result;
-}
-
 template <MaskOp kOp>
 class MaskLowering : public Lowering {
  public:
