@@ -12,7 +12,7 @@ endif
 
 RUN := PYTHONPATH=python TF_CPP_MIN_LOG_LEVEL=2 $(PYTHON)
 
-.PHONY: build demo test test-cuda test-versions test-fallback test-large sanitize bench lint format wheel check-wheel clean
+.PHONY: build demo test test-cuda test-versions test-fallback test-large test-avx512 sanitize bench lint format wheel check-wheel clean
 
 build: $(ENVIRONMENT)
 	$(PYTHON) -m tools.build_library
@@ -39,9 +39,11 @@ test-fallback: build
 test-large: build
 	$(RUN) -m tests.large
 
-SEEDS ?= 600
 sanitize: $(ENVIRONMENT)
-	$(PYTHON) -m tools.sanitize $(SEEDS)
+	$(PYTHON) -m tools.sanitize $(or $(SEEDS),600)
+
+test-avx512: $(ENVIRONMENT)
+	$(PYTHON) -m tools.sanitize --emulate $(or $(SEEDS),32)
 
 bench: build
 	$(RUN) -m benchmarks $(ARGS)

@@ -1,5 +1,6 @@
-"""Runs tests/native under the sanitizers: `python -m tools.sanitize SEEDS`."""
+"""Runs tests/native under the sanitizers: `python -m tools.sanitize SEEDS [--emulate]`."""
 
+import argparse
 import concurrent.futures
 import os
 import platform
@@ -7,19 +8,23 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import cuda, highway
+from tools import cuda, emulator, highway
 from tools.bazel import ROOT
 
-# Each build, and the share of the seeds that it gets: ThreadSanitizer is the slower.
-_SANITIZERS = {"address,undefined": 1, "thread": 4}
+# Each build's flags, and the share of the seeds that it gets. The last is as in the library.
+_BUILDS = {
+    "address": (["-O1", "-fsanitize=address,undefined"], 1),
+    "thread": (["-O1", "-fsanitize=thread"], 4),
+    "optimized": (["-O3", "-DNDEBUG"], 1),
+}
 _TARGETS = ("baseline", "avx2", "avx512")
 
 
-def _build(sanitizers: str) -> Path:
-    folder = ROOT / "build" / "sanitize" / sanitizers.replace(",", "_")
+def _build(name: str) -> Path:
+    folder = ROOT / "build" / "sanitize" / name
     folder.mkdir(parents=True, exist_ok=True)
-    compiler = [os.environ.get("CXX", "g++"), f"-fsanitize={sanitizers}", "-pthread"]
-    flags = ["-std=c++17", "-O1", "-g1", "-fno-sanitize-recover=all", "-fno-strict-aliasing"]
+    compiler = [os.environ.get("CXX", "g++"), *_BUILDS[name][0], "-pthread"]
+    flags = ["-std=c++17", "-g1", "-fno-sanitize-recover=all", "-fno-strict-aliasing"]
     flags += [f"-I{ROOT}", f"-isystem{highway.include_dir()}", f"-isystem{cuda.include_dir()}"]
     patterns = ("tf_ops/cpu/*.cc", "tf_ops/cuda/*.cu", "tests/native/*.cc")
     sources = [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
@@ -39,11 +44,11 @@ def _build(sanitizers: str) -> Path:
     return folder / "kernels_test"
 
 
-def main(seeds: int) -> None:
-    """Exits with an error unless every sanitizer passes on every SIMD target of this CPU."""
-    for sanitizers, share in _SANITIZERS.items():
+def _run_here(seeds: int) -> None:
+    """On every SIMD target of this CPU. The test suite covers the optimized build."""
+    for name in ("address", "thread"):
         # ThreadSanitizer cannot start under the widest address randomization.
-        program = ["setarch", platform.machine(), "-R", str(_build(sanitizers))]
+        program = ["setarch", platform.machine(), "-R", str(_build(name))]
 
         def run(target: str, count: int, program: list[str] = program) -> str:
             environment = os.environ | {"TF_WHERE_SIMD": target}
@@ -51,9 +56,25 @@ def main(seeds: int) -> None:
 
         targets = [each for each in _TARGETS if each in run(each, 0)]
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-            for output in pool.map(run, targets, [seeds // share] * len(targets)):
-                print(f"{sanitizers}: {output}", end="", flush=True)
+            for output in pool.map(run, targets, [seeds // _BUILDS[name][1]] * len(targets)):
+                print(f"{name}: {output}", end="", flush=True)
+
+
+def _run_emulated(seeds: int) -> None:
+    """On AVX-512, whatever this CPU is."""
+    emulator.prepare()
+    programs = [_build(name) for name in _BUILDS]
+    arguments = [[str(seeds // share), "--emulated"] for _, share in _BUILDS.values()]
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        for name, output in zip(_BUILDS, pool.map(emulator.run, programs, arguments), strict=True):
+            print(f"{name}: {output}", end="", flush=True)
+            if "avx512" not in output:
+                sys.exit("The emulated CPU did not offer AVX-512.")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=int)
+    parser.add_argument("--emulate", action="store_true", help="run AVX-512 in an emulator")
+    options = parser.parse_args()
+    (_run_emulated if options.emulate else _run_here)(options.seeds)

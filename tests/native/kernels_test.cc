@@ -1,6 +1,6 @@
 // Holds the threaded CPU kernels against the CUDA kernels on the simulated
 // grid, or against one thread where there is no CUDA kernel. Made for running
-// under sanitizers. Usage: kernels_test SEEDS
+// under sanitizers. Usage: kernels_test SEEDS [--emulated]
 
 #include <cstdio>
 #include <string>
@@ -73,6 +73,24 @@ Buffer RandomGrad(Case& c, FloatType type, int64_t size) {
   return grad;
 }
 
+// In the last place. Bochs 2.7's instruction rounds float16 ties away from
+// zero, where hardware rounds them to even.
+int float16_tolerance = 0;
+
+// NaNs of a half type may differ in their payload.
+bool SameSums(FloatType type, const Buffer& a, const Buffer& b) {
+  if (WidthOf(type) != 2) return a == b;
+  const bool is_float16 = type == FloatType::kFloat16;
+  const auto same = [=](int p, int q) {
+    const int infinity = is_float16 ? 0x7c00 : 0x7f80;
+    const bool is_nan = (p & 0x7fff) > infinity;
+    if (is_nan != ((q & 0x7fff) > infinity)) return false;
+    return is_nan || std::abs(p - q) <= (is_float16 ? float16_tolerance : 0);
+  };
+  const auto* first = a.as<uint16_t>();
+  return std::equal(first, first + a.size() / 2, b.as<uint16_t>(), same);
+}
+
 void CheckGradient(Case& c) {
   BroadcastPlan plan = c.Plan(c.max_size());
   if (c.Below(5) == 0) plan.Append(2, {false, true, true});  // Complex.
@@ -105,8 +123,30 @@ void CheckGradient(Case& c) {
   c.Expect(scratch.size() * 50 <= grad.size(), "the size of the scratch");
   c.Expect(
       cuda::SelectGrad(on_gpu, scratch.data(), RandomStream(c)) == nullptr &&
-          dx == expected[0] && fresh[1] == expected[1],
+          SameSums(type, dx, expected[0]) &&
+          SameSums(type, fresh[1], expected[1]),
       "the gradient");
+}
+
+// Sums of two terms have one order, so here the terms may be any bits.
+void CheckHalfRounding(Case& c) {
+  const FloatType type = c.OneOf({FloatType::kFloat16, FloatType::kBFloat16});
+  const int64_t size = c.Side();
+  BroadcastPlan plan;
+  plan.Append(2, {true, false, true});
+  plan.Append(size, {true, true, true});
+  const Buffer condition = c.Mask(2 * size, 90);
+  const Buffer grad = c.RandomBytes(4 * size, 2);
+  const Buffer sums[] = {c.Output(2 * size, 2), c.Output(2 * size, 2)};
+  SelectGradArgs args = {plan,        type,           condition.data(),
+                         grad.data(), sums[0].data(), nullptr};
+  cpu::SelectGrad(args, Buffer(cpu::SelectGradScratchBytes(args), 0).data(),
+                  c.workers());
+  args.dx = sums[1].data();
+  const Buffer scratch(cuda::SelectGradScratchBytes(args), 0);
+  const cuda::Error error = cuda::SelectGrad(args, scratch.data(), {});
+  c.Expect(error == nullptr && SameSums(type, sums[0], sums[1]),
+           "a rounded sum");
 }
 
 void CheckTruth(Case& c) {
@@ -270,11 +310,13 @@ void CheckGraphs(Case& c) {
 int main(int argc, char** argv) {
   namespace t = tf_where::testing;
   const int seeds = argc > 1 ? std::stoi(argv[1]) : 100;
+  if (argc > 2 && std::string(argv[2]) == "--emulated")
+    t::float16_tolerance = 1;
   for (int seed = 0; seed < seeds; ++seed) {
     for (const auto check :
          {t::CheckDivision<uint32_t>, t::CheckDivision<uint64_t>,
-          t::CheckSelect, t::CheckGradient, t::CheckTruth, t::CheckMasks,
-          t::CheckCoordinates, t::CheckUnique, t::CheckGraphs}) {
+          t::CheckSelect, t::CheckGradient, t::CheckHalfRounding, t::CheckTruth,
+          t::CheckMasks, t::CheckCoordinates, t::CheckUnique, t::CheckGraphs}) {
       t::Case c(seed);
       check(c);
     }
