@@ -1,5 +1,6 @@
 """Peak memory."""
 
+import ctypes
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -31,6 +32,7 @@ def resident_growth(call: Callable[[], Any]) -> int:
     def peak() -> int:
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
+    ctypes.CDLL(None).malloc_trim(0)  # Free pages that are still resident would hide growth.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = peak()
     call()

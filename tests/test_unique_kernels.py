@@ -46,6 +46,11 @@ LARGE = {
     "sorted": lambda rng: np.arange(-100_000, 100_000),
     "high bits": lambda rng: rng.integers(0, 1 << 16, 200_000, "u8") << np.uint64(48),
     "short rows": lambda rng: rng.integers(0, 3, (50_000, 8), "i4"),
+    "distinct coordinates": lambda rng: rng.integers(-(2**20), 2**20, (50_000, 3)),
+    "small integers, then a large one": lambda rng: np.append(
+        rng.integers(0, 3, (90_000, 4)), [[0, 1, 2**40, 0]], axis=0
+    ),
+    "rows of floats": lambda rng: rng.integers(0, 5, (50_000, 5)).astype("f4"),
     "wide rows that differ late": lambda rng: np.pad(
         rng.integers(0, 40, (2000, 2), "i1"), [(0, 0), (999, 0)]
     ),
@@ -63,6 +68,23 @@ def test_large_inputs_match_numpy_and_tf_unique(kind):
     unsorted = tw.unique(x, axis, sorted=False)
     assert_same_bits(unsorted.values, stock.y)
     assert_same_bits(unsorted.inverse_indices, stock.idx)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u4", "i8", "u8"])
+@pytest.mark.parametrize("columns", [2, 3, 9, 16, 64, 65])
+def test_rows_that_just_fit_one_word_and_rows_that_just_do_not(dtype, columns):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    for span in (2 ** (64 // columns) - 1, 2 ** (64 // columns)):
+        span = min(span, limits.max - limits.min)
+        for low in (limits.min, max(limits.min, -(span // 2) - 1), limits.max - span):
+            # Rows that are alike but for one column.
+            x = np.tile(np.array([low], dtype), (300, columns))
+            ends = np.array([low, low + span // 2, low + span], dtype)
+            x[np.arange(300), rng.integers(columns, size=300)] = rng.choice(ends, 300)
+            for result, want in zip(
+                tw.unique(x, 0), np.unique(x, True, True, True, 0), strict=False
+            ):
+                assert_same_bits(result, want)
 
 
 @pytest.mark.parametrize("equal_nan", [False, True])

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_where import _shapes
+
 # As kMaxElements in tf_ops/ops/sizes.h.
 _MAX_SIZE = 2**48
 
 
 def to_int(function: str, argument: str, value: Any) -> int:
     """An integer that is known while tracing."""
-    known = tf.get_static_value(value) if tf.is_tensor(value) else value
+    known = tf.get_static_value(value) if _shapes.is_tensor(value) else value
     if isinstance(known, np.ndarray) and known.ndim == 0:
         known = known[()]
     if isinstance(known, bool) or not isinstance(known, int | np.integer):
@@ -23,7 +25,7 @@ def to_size(function: str, size: Any) -> Any:
     """None, an int, or an int64 scalar tensor whose value is not known while tracing."""
     if size is None:
         return None
-    if tf.is_tensor(size):
+    if _shapes.is_tensor(size):
         size = tf.convert_to_tensor(size)
         if not size.dtype.is_integer:
             raise TypeError(f"{function}: size has dtype {size.dtype.name}. Pass an integer.")

@@ -4,6 +4,8 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from tf_where import _shapes
+
 
 def fail(message: str) -> NoReturn:
     """Raises what a kernel would in eager mode, and what a shape function would in a graph."""
@@ -14,7 +16,7 @@ def fail(message: str) -> NoReturn:
 
 def ensure(holds: Any, message: str, tensor: tf.Tensor, *shown: Any) -> tf.Tensor:
     """Returns `tensor`, after a check that is made now if it can be, and else at run time."""
-    known = tf.get_static_value(holds) if tf.is_tensor(holds) else holds
+    known = tf.get_static_value(holds) if _shapes.is_tensor(holds) else holds
     if known is None:
         with tf.control_dependencies([tf.debugging.Assert(holds, [message, *shown], 16)]):
             return tf.identity(tensor)

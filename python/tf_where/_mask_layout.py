@@ -20,7 +20,7 @@ class Layout:
     def sizes(self) -> list[Any]:
         """Each part's number of elements."""
         parts = self.batch, self.outer, self.masked, self.inner
-        return [tf.reduce_prod(p) if tf.is_tensor(p) else p.prod() for p in parts]
+        return [tf.reduce_prod(p) if _shapes.is_tensor(p) else p.prod() for p in parts]
 
     def shape_with(self, middle: Any) -> tf.Tensor:
         """The shape with `middle` in place of the masked part."""

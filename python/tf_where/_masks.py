@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, overload
 
 import tensorflow as tf
 
-from tf_where import _arguments, _backend, _operands, _padding, _tf_private
+from tf_where import _arguments, _backend, _operands, _padding, _shapes, _tf_private
 from tf_where._results import Padded
 
 Size: TypeAlias = int | tf.Tensor
@@ -22,7 +22,7 @@ def _coordinates(
     size = _arguments.to_size(function, size)
     batch_dims = _arguments.to_batch_dims(function, batch_dims, size is not None)
     mask = _to_mask(function, "a", a)
-    if tf.is_tensor(fill_value) and fill_value.dtype.is_integer:
+    if _shapes.is_tensor(fill_value) and fill_value.dtype.is_integer:
         fill_value = tf.cast(fill_value, tf.int64)
     fill = _operands.to_fill(function, fill_value, tf.int64)
     if fill.shape.rank not in (0, None):

@@ -11,6 +11,19 @@ from tf_where import _tf_private
 Rank = Any
 
 
+_PLAIN = (int, float, list, tuple, np.ndarray, np.generic, type(None))
+
+
+def is_tensor(value: Any) -> bool:
+    """`tf.is_tensor`, which takes as long as a small op to say no."""
+    return not isinstance(value, _PLAIN) and bool(tf.is_tensor(value))
+
+
+def _is_known(sizes: Any) -> bool:
+    """Whether nested lists of sizes hold no tensor."""
+    return all(map(_is_known, sizes)) if isinstance(sizes, list | tuple) else not is_tensor(sizes)
+
+
 def rank_of(tensor: tf.Tensor) -> Rank:
     """The number of dimensions."""
     return tf.rank(tensor) if tensor.shape.rank is None else tensor.shape.rank
@@ -65,29 +78,31 @@ def split(shape: Any, *cuts: Rank) -> list[Any]:
 
 def join(*parts: Any) -> Any:
     """The reverse of `split`."""
-    if not any(map(tf.is_tensor, tf.nest.flatten(parts))):
+    if _is_known(parts):
         return np.concatenate(parts, dtype=np.int64)
     return tf.concat([tf.convert_to_tensor(part, tf.int64) for part in parts], 0)
 
 
 def as_sizes(sizes: Any) -> tf.Tensor:
     """int64, but for XLA, whose dynamic sizes must be int32."""
-    sizes = tf.convert_to_tensor(sizes, tf.int64)
+    if _is_known(sizes):
+        sizes = _tf_private.constant(np.asarray(sizes, np.int64), tf.int64)
+    else:
+        sizes = tf.convert_to_tensor(sizes, tf.int64)
     return tf.cast(sizes, tf.int32) if _tf_private.is_tracing_for_xla() else sizes
 
 
 def reshape(tensor: tf.Tensor, shape: Any, name: str | None = None) -> tf.Tensor:
     """`tf.reshape` to an int64 shape."""
-    is_known = name is None and not any(map(tf.is_tensor, tf.nest.flatten(shape)))
-    if is_known and tensor.shape.rank is not None and tensor.shape.as_list() == list(shape):
+    is_known = name is None and tensor.shape.rank is not None and _is_known(shape)
+    if is_known and tensor.shape.as_list() == list(shape):
         return tensor
     return tf.reshape(tensor, as_sizes(shape), name=name)
 
 
 def ones(shape: Any) -> tf.Tensor:
     """Bools that are all true, of an int64 shape."""
-    is_known = not any(map(tf.is_tensor, tf.nest.flatten(shape)))
-    return tf.ones(shape if is_known else as_sizes(shape), tf.bool)
+    return tf.ones(shape if _is_known(shape) else as_sizes(shape), tf.bool)
 
 
 def bound(size: Any) -> Any:

@@ -101,7 +101,7 @@ def unique(
         x, first, end = _find_axis(x, axis, batch_dims)
         layout = Layout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
         batch, outer, length, inner = layout.sizes()
-        is_leading = not tf.is_tensor(outer) and outer == 1
+        is_leading = not _shapes.is_tensor(outer) and outer == 1
 
         def swap(tensor: tf.Tensor, first: Any, second: Any) -> tf.Tensor:
             """Swaps the outer and the searched dimensions, unless that moves nothing."""

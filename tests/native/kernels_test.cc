@@ -257,7 +257,7 @@ void CheckUnique(Case& c) {
       2, c.OneOf({8, 16})};
   UniqueArgs args = {1 + c.Below(3),
                      0,
-                     c.OneOf<int64_t>({0, 1, 1, 3, 70}),
+                     c.OneOf<int64_t>({0, 1, 1, 3, 9, 70}),
                      widths[static_cast<int>(ordering)],
                      ordering,
                      c.Below(2) == 0,
@@ -267,6 +267,11 @@ void CheckUnique(Case& c) {
                              c.PercentTrue());
   const Buffer aligned(data.size(), 0);
   aligned.CopyFrom(data);
+  if (c.Below(2) == 0) {  // Small numbers, whose rows may fit in a word.
+    for (int64_t i = 0; i < data.size(); ++i) {
+      aligned.data()[i] &= i % args.width == 0 ? 3 : 0;
+    }
+  }
   args.data = aligned.data();
   const int64_t size = c.Below(args.rows + 2);
   const auto run = [&](const cpu::Workers& workers) {

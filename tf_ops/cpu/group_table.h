@@ -37,6 +37,12 @@ class GroupTable {
         &groups_[std::max<int64_t>(IdIn(slots_[Home(hash)]), 0)]);
   }
 
+  // The row that it would then be compared with, or else row 0.
+  int64_t LikelyFirst(uint64_t hash) const {
+    const int64_t id = IdIn(slots_[Home(hash)]);
+    return id < 0 ? 0 : groups_[id].first;
+  }
+
   void PrefetchSlot(uint64_t hash) const {
     __builtin_prefetch(&slots_[Home(hash)]);
   }

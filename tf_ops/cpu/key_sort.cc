@@ -15,26 +15,40 @@ namespace {
 // The buckets of one digit stay in the L1 cache.
 constexpr int kDigitBits = 11;
 constexpr uint64_t kDigits = uint64_t{1} << kDigitBits;
-// Below this, clearing the buckets costs more than comparing.
-constexpr int64_t kMinRadixCount = 1024;
+// With fewer entries for each pass, clearing its buckets costs more than
+// comparing.
+constexpr int64_t kMinCountPerPass = 128;
 // A thread has buckets of its own, which this many entries pay for.
 constexpr int64_t kMinShardCount = 32 * kDigits;
+
+// Calls `fn(shift)` for the digits that cover `bits`, from the lowest.
+template <typename Fn>
+void ForEachDigit(uint64_t bits, const Fn& fn) {
+  while (bits != 0) {
+    const int shift = __builtin_ctzll(bits);
+    bits &= ~((kDigits - 1) << shift);
+    fn(shift);
+  }
+}
 
 }  // namespace
 
 void SortByKey(Keyed* entries, int64_t count, const Workers& workers) {
-  if (count < kMinRadixCount) {
-    std::sort(entries, entries + count, [](const Keyed& a, const Keyed& b) {
-      return std::tie(a.key, a.id) < std::tie(b.key, b.id);
-    });
-    return;
-  }
   // Only the bits in which keys differ need a pass.
   uint64_t differing = 0;
   for (int64_t i = 0; i < count; ++i) {
     differing |= entries[i].key ^ entries[0].key;
   }
-  const Scratch<Keyed> spare(differing == 0 ? 0 : count);
+  int64_t passes = 0;
+  ForEachDigit(differing, [&](int /*shift*/) { ++passes; });
+  if (passes == 0) return;
+  if (count < passes * kMinCountPerPass) {
+    std::sort(entries, entries + count, [](const Keyed& a, const Keyed& b) {
+      return std::tie(a.key, a.id) < std::tie(b.key, b.id);
+    });
+    return;
+  }
+  const Scratch<Keyed> spare(count);
   Keyed* from = entries;
   Keyed* to = spare.data();
   using Starts = std::array<int64_t, kDigits>;
@@ -48,9 +62,7 @@ void SortByKey(Keyed* entries, int64_t count, const Workers& workers) {
                     fn(starts[s], count * s / shards, count * (s + 1) / shards);
                 });
   };
-  while (differing != 0) {
-    const int shift = __builtin_ctzll(differing);
-    differing &= ~((kDigits - 1) << shift);
+  ForEachDigit(differing, [&](int shift) {
     for_each_shard([&](Starts& own, int64_t begin, int64_t end) {
       own.fill(0);
       for (int64_t i = begin; i < end; ++i)
@@ -66,7 +78,7 @@ void SortByKey(Keyed* entries, int64_t count, const Workers& workers) {
         to[own[(from[i].key >> shift) % kDigits]++] = from[i];
     });
     std::swap(from, to);
-  }
+  });
   if (from != entries) std::copy_n(from, count, entries);
 }
 

@@ -26,11 +26,12 @@ constexpr int64_t kProbeBytes = 128;
 template <typename Rows>
 class Matrix {
  public:
-  Matrix(const UniqueArgs& args, int64_t index, const Workers& workers)
+  Matrix(const UniqueArgs& args, int64_t index, const Rows& rows,
+         const Workers& workers)
       : args_(args),
         index_(index),
         workers_(workers),
-        rows_(args, index),
+        rows_(rows),
         hashes_(args.rows),
         inverse_(args.inverse + index * args.rows) {
     while (part_bits_ < kMaxPartBits && 2 * parts() <= workers.threads &&
@@ -39,11 +40,13 @@ class Matrix {
     }
   }
 
-  void Solve(const std::function<UniqueGroups(int64_t)>& groups_for) {
+  void Solve(const GroupsFor& groups_for) {
     ParallelFor(workers_, args_.rows, args_.columns * args_.width + 32,
                 [&](int64_t begin, int64_t end) {
+                  const Rows rows = rows_;  // Which no store can change.
+                  uint64_t* hashes = hashes_.data();
                   for (int64_t i = begin; i < end; ++i)
-                    hashes_[i] = rows_.Hash(i);
+                    hashes[i] = rows.Hash(i);
                 });
     // Each part keeps its rows' groups to itself until all are done, so that
     // threads do not write to the same cache lines.
@@ -76,9 +79,6 @@ class Matrix {
   };
 
   int64_t parts() const { return int64_t{1} << part_bits_; }
-  int64_t PartOf(uint64_t hash) const {
-    return static_cast<int64_t>(hash) & (parts() - 1);
-  }
 
   // An entry's id is its group's number in a part, with the part below it.
   const Group& GroupOf(int64_t id) const {
@@ -86,24 +86,35 @@ class Matrix {
   }
 
   void FillPart(int64_t index) {
-    constexpr int64_t kBlock = 64;  // Rows whose slots are fetched together.
+    constexpr int64_t kBlock = 128;  // Rows whose slots are fetched together.
+    // Copies, which stay in registers.
+    const Rows rows = rows_;
+    const uint64_t* hashes = hashes_.data();
+    const uint64_t part_mask = parts() - 1;
+    const bool equal_nan = args_.equal_nan;
     GroupTable& table = parts_[index].table;
     int64_t* id = parts_[index].ids.data();
     for (int64_t begin = 0; begin < args_.rows; begin += kBlock) {
       if (begin % kShardRows == 0) parts_[index].shard_ids.push_back(id);
       int64_t own[kBlock];
       int64_t count = 0;
-      for (int64_t i = begin; i < std::min(begin + kBlock, args_.rows); ++i) {
+      for (int64_t i = begin, end = std::min(begin + kBlock, args_.rows);
+           i < end; ++i) {
         own[count] = i;
-        count += PartOf(hashes_[i]) == index ? 1 : 0;
+        count +=
+            (hashes[i] & part_mask) == static_cast<uint64_t>(index) ? 1 : 0;
       }
-      for (int64_t i = 0; i < count; ++i) table.PrefetchSlot(hashes_[own[i]]);
-      for (int64_t i = 0; i < count; ++i) table.PrefetchGroup(hashes_[own[i]]);
+      for (int64_t i = 0; i < count; ++i) table.PrefetchSlot(hashes[own[i]]);
+      for (int64_t i = 0; i < count; ++i) table.PrefetchGroup(hashes[own[i]]);
+      for (int64_t i = 0; i < count && !rows.hash_is_exact(); ++i) {
+        rows.Prefetch(own[i]);
+        rows.Prefetch(table.LikelyFirst(hashes[own[i]]));
+      }
       for (int64_t i = 0; i < count; ++i) {
         const int64_t row = own[i];
-        *id++ = !args_.equal_nan && rows_.HasNan(row)
+        *id++ = !equal_nan && rows.HasNan(row)
                     ? table.AddAlone(row)
-                    : table.Add(rows_, row, hashes_[row]);
+                    : table.Add(rows, row, hashes[row]);
       }
     }
   }
@@ -190,6 +201,8 @@ void CopyValues(const UniqueArgs& args, int64_t matrix, const UniqueGroups& out,
       workers, kept, 2 * row + kCacheLine, [=](int64_t begin, int64_t end) {
         const auto copy = [=](auto bytes) {
           for (int64_t i = begin; i < end; ++i) {
+            __builtin_prefetch(
+                from + indices[std::min(i + kLookAhead, end - 1)] * bytes);
             std::memcpy(to + i * bytes, from + indices[i] * bytes, bytes);
           }
         };
@@ -200,16 +213,38 @@ void CopyValues(const UniqueArgs& args, int64_t matrix, const UniqueGroups& out,
   std::memset(to + kept * row, 0, (out.size - kept) * row);
 }
 
+// Writes all results of one matrix but its values.
+template <typename Rows>
+void GroupRows(const UniqueArgs& args, int64_t matrix, const Rows& rows,
+               const GroupsFor& groups_for, const Workers& workers) {
+  if (PaysToSortFirst(args, rows)) {
+    SolveBySorting(args, matrix, rows, groups_for, workers);
+  } else {
+    Matrix<Rows>(args, matrix, rows, workers).Solve(groups_for);
+  }
+}
+
 template <typename Rows>
 void SolveOne(const UniqueArgs& args, int64_t matrix,
-              const std::function<UniqueGroups(int64_t)>& groups_for,
-              const Workers& workers) {
+              const GroupsFor& groups_for, const Workers& workers) {
+  const auto prefer_huge_pages = [=](int64_t* result, int64_t length) {
+    PreferHugePages(result + matrix * length,
+                    length * int64_t{sizeof(int64_t)});
+  };
+  prefer_huge_pages(args.inverse, args.rows);
   UniqueGroups out;
-  const auto remember = [&](int64_t count) { return out = groups_for(count); };
-  if (const Rows rows(args, matrix); PaysToSortFirst(args, rows)) {
-    SolveBySorting(args, matrix, rows, remember, workers);
+  const auto remember = [&](int64_t count) {
+    out = groups_for(count);
+    prefer_huge_pages(out.indices, out.size);
+    prefer_huge_pages(out.counts, out.size);
+    return out;
+  };
+  const Rows rows(args, matrix);
+  if (const auto words = rows.AsWords(args.rows, workers)) {
+    const NumberRows<uint64_t, Ordering::kUnsigned> packed(words->data(), 1);
+    GroupRows(args, matrix, packed, remember, workers);
   } else {
-    Matrix<Rows>(args, matrix, workers).Solve(remember);
+    GroupRows(args, matrix, rows, remember, workers);
   }
   CopyValues(args, matrix, out, workers);
 }
@@ -243,8 +278,7 @@ auto* ChooseSolver(Ordering ordering, int width) {
 
 }  // namespace
 
-void Unique(const UniqueArgs& args,
-            const std::function<UniqueGroups(int64_t)>& groups_for,
+void Unique(const UniqueArgs& args, const GroupsFor& groups_for,
             const Workers& workers) {
   const auto solve = ChooseSolver(args.ordering, args.width);
   // Threads share a batch if it is large enough, and else each matrix.

@@ -9,11 +9,12 @@
 
 namespace tf_where::cpu {
 
-// `groups_for(count)` says where the results go, once a matrix's count is
-// known. For a batch it must give the same answer each time, on any thread.
+// Says where the results go, once a matrix's count is known. For a batch it
+// must give the same answer each time, on any thread.
+using GroupsFor = std::function<UniqueGroups(int64_t count)>;
+
 // Takes scratch memory that is linear in the rows, and may throw bad_alloc.
-void Unique(const UniqueArgs& args,
-            const std::function<UniqueGroups(int64_t)>& groups_for,
+void Unique(const UniqueArgs& args, const GroupsFor& groups_for,
             const Workers& workers);
 
 }  // namespace tf_where::cpu

@@ -7,13 +7,17 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "tf_ops/cpu/scratch.h"
+#include "tf_ops/cpu/unique.h"
 #include "tf_ops/cpu/unique_rows.h"
 
 namespace tf_where::cpu {
+
+// Random accesses are prefetched this many rows early, which is about as many
+// misses as a core keeps in flight.
+inline constexpr int64_t kLookAhead = 24;
 
 // Judges by a sample. Among s rows of d distinct ones, s * s / (2 * d) repeat.
 template <typename Rows>
@@ -36,8 +40,7 @@ bool PaysToSortFirst(const UniqueArgs& args, const Rows& rows) {
 
 template <typename Rows>
 void SolveBySorting(const UniqueArgs& args, int64_t matrix, const Rows& rows,
-                    const std::function<UniqueGroups(int64_t)>& groups_for,
-                    const Workers& workers) {
+                    const GroupsFor& groups_for, const Workers& workers) {
   constexpr int64_t kShard = 1 << 14;
   constexpr int64_t kRowBytes =
       64;  // A row's write goes to a random cache line.
@@ -67,6 +70,8 @@ void SolveBySorting(const UniqueArgs& args, int64_t matrix, const Rows& rows,
     int64_t rank = groups_before[first] - 1;
     for (int64_t i = first * kShard; i < std::min(last * kShard, args.rows);
          ++i) {
+      __builtin_prefetch(inverse +
+                         order[std::min(i + kLookAhead, args.rows - 1)].id);
       if (starts_group(i) && ++rank < out.size) {
         int64_t end = i + 1;
         while (end < args.rows && !starts_group(end)) ++end;

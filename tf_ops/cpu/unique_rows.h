@@ -8,12 +8,16 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <optional>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "tf_ops/core/integers.h"
 #include "tf_ops/core/unique_args.h"
 #include "tf_ops/cpu/key_sort.h"
+#include "tf_ops/cpu/stores.h"
+#include "tf_ops/cpu/unique_packing.h"
 
 namespace tf_where::cpu {
 
@@ -24,6 +28,21 @@ inline uint64_t Scramble(uint64_t x) {
   return x ^ (x >> 32);
 }
 
+// For eight bytes or more. On a short row, a call of memcmp costs more than the
+// comparison.
+inline bool SameBytes(const void* a, const void* b, int64_t bytes) {
+  if (bytes > int64_t{2} * kCacheLine) return std::memcmp(a, b, bytes) == 0;
+  const auto difference = [=](int64_t at) {
+    uint64_t words[2];
+    std::memcpy(&words[0], static_cast<const char*>(a) + at, 8);
+    std::memcpy(&words[1], static_cast<const char*>(b) + at, 8);
+    return words[0] ^ words[1];
+  };
+  uint64_t any = difference(bytes - 8);
+  for (int64_t at = 0; at < bytes - 8; at += 8) any |= difference(at);
+  return any == 0;
+}
+
 // Numbers, as unsigned words W. A complex number is two of them.
 template <typename W, Ordering kOrdering>
 class NumberRows {
@@ -31,6 +50,21 @@ class NumberRows {
   NumberRows(const UniqueArgs& args, int64_t matrix)
       : words_(args.columns * (kOrdering == Ordering::kComplex ? 2 : 1)),
         data_(static_cast<const W*>(args.data) + matrix * args.rows * words_) {}
+  NumberRows(const W* data, int64_t words) : words_(words), data_(data) {}
+
+  // A word for each row that compares as it does, if that is a gain.
+  std::optional<Scratch<uint64_t>> AsWords(int64_t rows,
+                                           const Workers& workers) const {
+    constexpr bool kIsSigned = kOrdering == Ordering::kSigned;
+    if constexpr (kIsSigned || kOrdering == Ordering::kUnsigned) {
+      using T = std::conditional_t<kIsSigned, std::make_signed_t<W>, W>;
+      if (!hash_is_exact()) {
+        return PackIntoWords(reinterpret_cast<const T*>(data_), rows, words_,
+                             workers);
+      }
+    }
+    return std::nullopt;
+  }
 
   // Whether rows with the same hash are the same.
   bool hash_is_exact() const { return words_ <= kPerChunk; }
@@ -38,7 +72,10 @@ class NumberRows {
   // If the hash is exact: an integer that compares as the row does.
   uint64_t ExactKey(int64_t row) const { return Chunk(row, 0); }
 
-  uint64_t Hash(int64_t row) const {
+  void Prefetch(int64_t row) const { __builtin_prefetch(data_ + row * words_); }
+
+  // Inlined, so that a loop over the rows chooses its path once.
+  [[gnu::always_inline]] uint64_t Hash(int64_t row) const {
     if (hash_is_exact()) return Scramble(Chunk(row, 0));
     // Keys are made a block at a time, in a loop that vectorizes.
     constexpr int64_t kBlock = 256 / sizeof(W);
@@ -67,10 +104,11 @@ class NumberRows {
     return Scramble(hash);
   }
 
+  // Needed only if the hash is not exact.
   bool Equal(int64_t a, int64_t b) const {
     const W* first = data_ + a * words_;
     const W* second = data_ + b * words_;
-    if (std::memcmp(first, second, words_ * sizeof(W)) == 0) return true;
+    if (SameBytes(first, second, words_ * sizeof(W))) return true;
     for (int64_t i = 0; i < words_; ++i) {
       if (Key(first, i) != Key(second, i)) return false;
     }
@@ -160,9 +198,14 @@ class StringRows {
         data_(static_cast<const std::string_view*>(args.data) +
               matrix * args.rows * columns_) {}
 
+  static std::optional<Scratch<uint64_t>> AsWords(int64_t /*rows*/,
+                                                  const Workers& /*workers*/) {
+    return std::nullopt;
+  }
   static bool hash_is_exact() { return false; }
   static uint64_t ExactKey(int64_t /*row*/) { return 0; }
   static bool HasNan(int64_t /*row*/) { return false; }
+  void Prefetch(int64_t row) const { __builtin_prefetch(Row(row)); }
 
   uint64_t Hash(int64_t row) const {
     uint64_t hash = 0;

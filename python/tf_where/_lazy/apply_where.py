@@ -110,7 +110,7 @@ def apply_where(
         flat_mask, *flat = (tf.reshape(each, [-1]) for each in (mask, *args))
 
         def shaped(values: Any) -> Any:
-            if not tf.is_tensor(values):
+            if not _shapes.is_tensor(values):
                 return values
             values = _shapes.reshape(values, _shapes.shape_of(mask))
             values.set_shape(mask.shape)
@@ -118,14 +118,14 @@ def apply_where(
 
         x = shaped(_branch(then, flat, flat_mask))
         if otherwise is None:
-            if not tf.is_tensor(x):
+            if not _shapes.is_tensor(x):
                 return where_v2(mask, x, 0 if fill_value is None else fill_value)
             fill = _operands.to_fill(_NAME, fill_value, x.dtype)
             if fill.shape.rank == 0:
                 return where_v2(mask, x, fill)
             return _padding.refill(_NAME, x, mask, fill)
         y = shaped(_branch(otherwise, flat, where_v2(flat_mask, False, True)))
-        if tf.is_tensor(x) and tf.is_tensor(y) and x.dtype != y.dtype:
+        if _shapes.is_tensor(x) and _shapes.is_tensor(y) and x.dtype != y.dtype:
             raise TypeError(
                 f"{_NAME}: {then.label} returned {x.dtype.name}, but {otherwise.label} returned "
                 f"{y.dtype.name}. Give them one dtype with tf.cast."
