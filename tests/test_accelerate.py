@@ -102,3 +102,26 @@ def test_it_reaches_a_loaded_model_and_what_is_saved_stays_stock(tmp_path):
     assert b"TfWhere" not in (tmp_path / "saved_model.pb").read_bytes()
     loaded = tf.saved_model.load(str(tmp_path))
     assert_like_stock(loaded.leaky, X, replaced=1)
+
+
+def test_it_reaches_branches_sessions_and_dataset_maps():
+    def leaky(x):
+        return tf.where(x > 0, x, 2 * x)
+
+    def in_session():
+        with tf.Graph().as_default(), tf.device("CPU:0"), tf.compat.v1.Session() as session:
+            x = tf.compat.v1.placeholder(tf.float32)
+            return session.run(leaky(x), {x: np.float32([1, -2])})
+
+    def in_dataset():
+        return next(iter(tf.data.Dataset.from_tensors([1.0, -2.0]).map(leaky))).numpy()
+
+    assert_like_stock(lambda x: tf.cond(x[0, 0] > 0, lambda: leaky(x), lambda: x), X, replaced=1)
+    for compute in (in_session, in_dataset):
+        before = tw.build_info()["accelerated_nodes"]
+        tw.accelerate()
+        try:
+            assert compute().tolist() == [1, -4]
+        finally:
+            tw.accelerate(False)
+        assert tw.build_info()["accelerated_nodes"] > before, compute
