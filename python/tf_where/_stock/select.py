@@ -5,14 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _checks, _dtypes, _shapes, _tf_private
+from tf_where import _dtypes, _shapes, _tf_private
+from tf_where._stock import checks
 
 # The most dimensions that the stock kernel broadcasts.
 _MAX_STOCK_RANK = 8
 # What a higher or unknown rank keeps. It leaves room for the dimensions of `tf.vectorized_map`.
 _KEPT_RANK = 5
-# There, XLA selects bfloat16 as float32, which loses NaN payloads.
-_XLA_WIDENS_BFLOAT16 = tuple(map(int, tf.__version__.split(".")[:2])) < (2, 22)
 
 
 def _static_shape(
@@ -29,12 +28,12 @@ def _static_shape(
         shape = tf.broadcast_static_shape(aligned, values)
     except ValueError:
         function, side = ("batch_select", "first") if leading else ("where_v2", "last")
-        _checks.fail(
+        checks.fail(
             f"{function}: {shapes} do not broadcast. The condition lines up with the {side} "
             "dimensions of x and y, and each pair of sizes must be equal or hold a 1."
         )
     if leading and shape.rank != values.rank:
-        _checks.fail(
+        checks.fail(
             f"batch_select: {shapes} do not fit: the condition has more dimensions than x and y. "
             "To broadcast x and y to the condition, use where_v2."
         )
@@ -83,7 +82,7 @@ def _select_trailing(
     return tf.where(condition, x, y, name=name)
 
 
-def _select_halves(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, as_bits: bool) -> tf.Tensor:
+def _with_float32_sums(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """A select whose gradient sums in float32. A stock float16 sum of ones stalls at 2048."""
 
     def forward(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
@@ -92,10 +91,7 @@ def _select_halves(condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, as_bits: bo
         def backward(grad: tf.Tensor) -> list[tf.Tensor | None]:
             return select_grad(condition, tf.convert_to_tensor(grad), shapes, [True, True], False)
 
-        if not as_bits:
-            return _select_trailing(condition, x, y), backward
-        bits = _select_trailing(condition, tf.bitcast(x, tf.int16), tf.bitcast(y, tf.int16))
-        return tf.bitcast(bits, x.dtype), backward
+        return _select_trailing(condition, x, y), backward
 
     return tf.custom_gradient(forward)(x, y)
 
@@ -109,9 +105,8 @@ def select(
         rank = _shapes.max_rank(_shapes.rank_of(x), _shapes.rank_of(y))
         condition = _shapes.align_leading(condition, rank)
     has_sums = not (shape.is_fully_defined() and x.shape == y.shape == shape)
-    as_bits = x.dtype == tf.bfloat16 and _XLA_WIDENS_BFLOAT16 and _tf_private.is_tracing_for_xla()
-    if as_bits or (has_sums and x.dtype == tf.float16):  # `tf.reduce_sum` widens only bfloat16.
-        result = tf.identity(_select_halves(condition, x, y, as_bits), name=name)
+    if has_sums and x.dtype == tf.float16:  # `tf.reduce_sum` widens bfloat16 by itself.
+        result = tf.identity(_with_float32_sums(condition, x, y), name=name)
     else:
         result = _select_trailing(condition, x, y, name)
     result.set_shape(shape)
@@ -130,7 +125,7 @@ def select_grad(
     def total(shape: Any, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=_shapes.shape_of(grad))
         sums = tf.reduce_sum(_select_trailing(condition, x, y), axes, keepdims=True)
-        return tf.cast(_shapes.reshape(sums, shape), grad.dtype)
+        return tf.cast(tf.reshape(sums, shape), grad.dtype)
 
     return [
         total(shapes[0], wide, zero) if needed[0] else None,
