@@ -6,9 +6,10 @@ import tensorflow as tf
 
 import tf_where as tw
 
-# The rows that are dropped would change every result if they were seen.
-X = np.float64([[3, 0, 1], [7, 7, 7], [0, 2, 2], [3, 0, 1], [-5, 9, 8], [0, 4, 0]])
-KEEPS = {"some": [1, 0, 1, 1, 0, 1], "one": [0, 0, 1, 0, 0, 0], "none": [0] * 6, "all": [1] * 6}
+# XLA computes scans and sums of more than 16 or 32 entries in another way.
+ROWS = 40
+X = np.random.default_rng(0).choice([-1.0, 0, 0, 2, 3], (ROWS, 3))
+KEEPS = [np.arange(ROWS) % 7 != 1, np.arange(ROWS) == 2, np.zeros(ROWS, bool), np.ones(ROWS, bool)]
 
 
 def fill_of(x):
@@ -22,15 +23,15 @@ CASES = {
     ),
     "batch_select": lambda x: tw.batch_select(x[:, 0], x, 2 * x),
     "argwhere": tw.argwhere,
-    "sized argwhere": lambda x: tw.argwhere(x, size=9),
+    "sized argwhere": lambda x: tw.argwhere(x, size=50),
     "batched argwhere": lambda x: tw.argwhere(x, size=2, batch_dims=1),
-    "argwhere of dynamic columns": lambda x: tw.argwhere(tf.transpose(x), size=9),
+    "argwhere of dynamic columns": lambda x: tw.argwhere(tf.transpose(x), size=50),
     "nonzero": tw.nonzero,
     "mask of elements": lambda x: tw.boolean_mask(x, x),
     "mask of rows": lambda x: tw.boolean_mask(x, x[:, 0]),
     "mask of columns": lambda x: tw.boolean_mask(x, [1, 0, 1], 1, size=3),
-    "sized mask": lambda x: tw.boolean_mask(x, x, size=9, fill_value=fill_of(x)),
-    "mask with a row fill": lambda x: tw.boolean_mask(x, x[:, 0], size=3, fill_value=[1, 2, 3]),
+    "sized mask": lambda x: tw.boolean_mask(x, x, size=50, fill_value=fill_of(x)),
+    "mask with a row fill": lambda x: tw.boolean_mask(x, x[:, 0], size=20, fill_value=[1, 2, 3]),
     "batched mask": lambda x: tw.boolean_mask(x, x, size=2, batch_dims=1),
     "unmask": lambda x: tw.boolean_unmask(tw.boolean_mask(x, x[:, 0]), x[:, 0], fill_value=-1),
     "padded unmask": lambda x: tw.boolean_unmask(tw.Padded(x, 3), [0, 1, 1, 0, 1, 1]),
@@ -45,7 +46,7 @@ CASES = {
     "unique": tw.unique,
     "sized unique": lambda x: tw.unique(x, sorted=False, size=4, fill_value=fill_of(x)),
     "unique rows": lambda x: tw.unique(x, 0),
-    "sized unique rows": lambda x: tw.unique(x, 0, size=5),
+    "sized unique rows": lambda x: tw.unique(x, 0, size=25),
     "unique columns": lambda x: tw.unique(x, 1, size=3),
     "batched unique": lambda x: tw.unique(x, size=2, batch_dims=1),
     "a batch of graphs": lambda x: tw.topological_sort(x[:, :, None] > x[:, None, :]),
@@ -69,7 +70,7 @@ def with_gradient(forward, case, x, keep):
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_xla_gives_the_eager_results_and_gradients(form, case):
     compiled = tf.function(with_gradient, jit_compile=True, autograph=False)
-    for keep in KEEPS.values():
-        inputs = forward, case, tf.constant(X), tf.constant(keep) > 0
+    for keep in KEEPS:
+        inputs = forward, case, tf.constant(X), tf.constant(keep)
         for result, want in zip(compiled(*inputs), with_gradient(*inputs), strict=True):
             np.testing.assert_allclose(result, want, rtol=1e-12, strict=True)

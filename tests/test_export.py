@@ -106,6 +106,16 @@ def test_tflite_takes_the_dtypes_and_ranks_of_its_own_select(name, dtype):
     assert_same_bits(result, np.where(aligned, x, y))
 
 
+def test_tflite_takes_a_condition_of_floats():
+    module = tf.Module()
+    module.select = tf.function(lambda a: tw.where_v2(a, 1.0, 0.0))
+    condition = np.float32([0, -0.0, 1e-44, -2, np.nan])
+    with tw.portable():
+        concrete = module.select.get_concrete_function(condition)
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
+        assert run_tflite(converter, condition).tolist() == [0, 0, 1, 1, 1]
+
+
 def test_a_portable_float16_model_keeps_its_float32_sums(tmp_path):
     module = tf.Module()
     specs = [tf.TensorSpec([None, 2], tf.float16), tf.TensorSpec([2], tf.float16)]

@@ -65,6 +65,18 @@ def test_every_mode_gives_the_eager_gradients(mode, case):
     tf.nest.map_structure(np.testing.assert_array_equal, results, expected)
 
 
+def test_bfloat16_has_gradients_in_every_mode(mode):
+    def function(x, fill):
+        packed = tw.boolean_mask(tw.where_v2(x > 1, x, fill), MASK, size=4, fill_value=fill)
+        return tw.unique(packed.values, size=3).values
+
+    def run(x, fill):
+        return gradients_of(function, tf.cast(x, tf.bfloat16), tf.cast(fill, tf.bfloat16))
+
+    dx, d_fill = mode(run, X, np.float32(2))
+    assert (dx.tolist(), d_fill.tolist()) == ([[0, 0, 27], [0, 75, 0]], 12)
+
+
 def test_gradients_are_dense_and_respect_truncation(mode):
     def gradient(x, mask):
         with tf.GradientTape() as tape:

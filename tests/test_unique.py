@@ -120,6 +120,17 @@ def test_static_shapes_are_inferred(form):
     assert shapes == [[None, 2], [None], [3], [None], [], [3, 4], [3, 4], [3, 2], [3, 4], [3]]
 
 
+def test_a_function_that_was_traced_outside_xla_compiles_with_no_size():
+    def values(x):
+        return [tw.unique(x).values, tw.unique(x, 1).values]
+
+    x = tf.constant([[3, 1, 3], [2, 2, 2]])
+    concrete = tf.function(values).get_concrete_function(x)
+    with tf.device("CPU:0"):
+        results = tf.function(lambda x: concrete(x), jit_compile=True)(x)
+    assert [t.numpy().tolist() for t in results] == [[1, 2, 3], [[1, 3], [2, 2]]]
+
+
 def test_a_dynamic_number_of_rows_under_xla():
     run = tf.function(lambda x: tw.unique(tw.boolean_mask(x, x > 0), size=3), jit_compile=True)
     result = run(tf.constant([0, 7, -1, 7, 2]))

@@ -85,19 +85,21 @@ def join(*parts: Any) -> Any:
 
 def as_sizes(sizes: Any) -> tf.Tensor:
     """int64, but for XLA, whose dynamic sizes must be int32."""
-    if _is_known(sizes):
-        sizes = _tf_private.constant(np.asarray(sizes, np.int64), tf.int64)
-    else:
-        sizes = tf.convert_to_tensor(sizes, tf.int64)
+    sizes = tf.convert_to_tensor(sizes, tf.int64)
     return tf.cast(sizes, tf.int32) if _tf_private.is_tracing_for_xla() else sizes
 
 
 def reshape(tensor: tf.Tensor, shape: Any, name: str | None = None) -> tf.Tensor:
     """`tf.reshape` to an int64 shape."""
-    is_known = name is None and tensor.shape.rank is not None and _is_known(shape)
-    if is_known and tensor.shape.as_list() == list(shape):
+    if not _is_known(shape):
+        return tf.reshape(tensor, as_sizes(shape), name=name)
+    if name is None and tensor.shape.rank is not None and tensor.shape.as_list() == list(shape):
         return tensor
-    return tf.reshape(tensor, as_sizes(shape), name=name)
+    # With int32, XLA can resolve a -1 at run time, even in a graph that was not traced for it.
+    dtype = tf.int32 if max(shape, default=0) <= 2**31 - 1 else tf.int64
+    return tf.reshape(
+        tensor, _tf_private.constant(np.array(shape, dtype.as_numpy_dtype), dtype), name=name
+    )
 
 
 def ones(shape: Any) -> tf.Tensor:

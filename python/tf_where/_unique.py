@@ -1,5 +1,6 @@
 """`unique`."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -32,6 +33,27 @@ def _find_axis(x: tf.Tensor, axis: int | None, batch_dims: int) -> tuple[tf.Tens
     for holds in (batch_dims <= first, first <= end, end <= rank):
         x = _checks.ensure(holds, message, x)
     return x, first, end
+
+
+def _swap(tensor: tf.Tensor, sizes: list[Any]) -> tf.Tensor:
+    """Swaps the middle two of four folded dimensions, unless that moves nothing."""
+    if any(not _shapes.is_tensor(side) and side == 1 for side in sizes[1:3]):
+        return tensor
+    return tf.transpose(_shapes.reshape(tensor, sizes), [0, 2, 1, 3])
+
+
+def _shape_of_values(shape: tf.TensorShape, axis: int | None) -> list[int] | None:
+    """With -1 for their number, if the rest is known.
+
+    A graph that is compiled only later holds int64 sizes, which XLA needs to be constant.
+    """
+    if axis is None:
+        return [-1]
+    if shape.rank is None:
+        return None
+    sides: list[int] = shape.as_list()
+    sides[axis] = -1
+    return sides if all(sides) else None
 
 
 def _set_static_shapes(
@@ -101,23 +123,17 @@ def unique(
         x, first, end = _find_axis(x, axis, batch_dims)
         layout = Layout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
         batch, outer, length, inner = layout.sizes()
-        is_leading = not _shapes.is_tensor(outer) and outer == 1
-
-        def swap(tensor: tf.Tensor, first: Any, second: Any) -> tf.Tensor:
-            """Swaps the outer and the searched dimensions, unless that moves nothing."""
-            if is_leading:
-                return tensor
-            return tf.transpose(
-                _shapes.reshape(tensor, [batch, first, second, inner]), [0, 2, 1, 3]
-            )
-
-        rows = _shapes.reshape(
-            swap(x, outer, length), _shapes.join(layout.batch, [length, outer * inner])
-        )
+        rows = _swap(x, [batch, outer, length, inner])
+        rows = _shapes.reshape(rows, _shapes.join(layout.batch, [length, outer * inner]))
         find = _backend.forms(x.dtype, is_hlo=False, has_gpu_kernel=False).unique_rows
         indices, inverse, counts, count, values = find(rows, size, bool(sorted), bool(equal_nan))
-        found = _shapes.dim(indices, -1)
-        values = _shapes.reshape(swap(values, found, outer), layout.shape_with([found]))
+        if size is None and (shape := _shape_of_values(x.shape, axis)):
+            before, after = shape[:first], shape[first + 1 :]
+            sizes = [1, -1, math.prod(before), math.prod(after)]
+        else:
+            found = _shapes.dim(indices, -1)
+            shape, sizes = layout.shape_with([found]), [batch, found, outer, inner]
+        values = _shapes.reshape(_swap(values, sizes), shape)
         inverse = _shapes.reshape(inverse, _shapes.join(layout.batch, layout.masked))
         if size is not None and fill_value is not None:
             is_kept = _padding.kept_rows(values, count, first, batch_dims)

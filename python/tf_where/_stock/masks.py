@@ -8,6 +8,7 @@ from tf_where import _checks, _shapes, _tf_private
 from tf_where._mask_layout import Layout, check_mask_rank, match, resolve_axis
 from tf_where._results import Padded
 from tf_where._stock import segments
+from tf_where._stock.bits import move_exactly
 from tf_where._stock.select import select
 
 
@@ -19,7 +20,8 @@ def _ones_and_zeros(mask: tf.Tensor, shape: Any) -> tf.Tensor:
 def _positions(mask: tf.Tensor, batch: Any, length: Any, size: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """For a mask of [batch, length]: its first `size` true positions, then -1; and its counts."""
     if size is None:
-        found = _shapes.reshape(tf.where(_ones_and_zeros(mask, [-1]) > 0), [-1])
+        ones = segments.at_bounds(tf.expand_dims(_ones_and_zeros(mask, [-1]), 0))
+        found = _shapes.reshape(tf.where(tf.squeeze(ones, 0) > 0), [-1])
         return found[None], tf.shape(found, out_type=tf.int64)
     ones = _ones_and_zeros(mask, [batch, length])
     rows = tf.where(ones > 0, segments.ranks(ones), size)
@@ -41,15 +43,19 @@ def take_rows(source: tf.Tensor, sizes: list[Any], rows: tf.Tensor, fill: tf.Ten
     slabs = _shapes.reshape(_shapes.indices(batch * outer), [batch, outer, 1])
     rows = rows[:, None, :]
     total = batch * outer * length
-    # These reshapes are never skipped: they make the gather's gradient dense.
-    table = tf.reshape(source, _shapes.as_sizes([total, inner]))
-    if not source.shape.num_elements():
-        # It may be empty, and the gather needs a row.
-        blank = tf.stop_gradient(fill)
-        spare = select(_shapes.indices(inner)[None] >= 0, blank, blank, False)
-        table = tf.reshape(tf.concat([table, spare], 0), _shapes.as_sizes([total + 1, inner]))
-    taken = tf.gather(table, slabs * length + tf.maximum(rows, 0))
-    return select(rows >= 0, taken, fill, True)
+
+    def take(source: tf.Tensor, fill: tf.Tensor) -> tf.Tensor:
+        # These reshapes are never skipped: they make the gather's gradient dense.
+        table = tf.reshape(source, _shapes.as_sizes([total, inner]))
+        if not source.shape.num_elements():
+            # It may be empty, and the gather needs a row.
+            blank = tf.stop_gradient(fill)
+            spare = select(_shapes.indices(inner)[None] >= 0, blank, blank, False)
+            table = tf.reshape(tf.concat([table, spare], 0), _shapes.as_sizes([total + 1, inner]))
+        taken = tf.gather(table, slabs * length + tf.maximum(rows, 0))
+        return select(rows >= 0, taken, fill, True)
+
+    return move_exactly(take, source, fill)
 
 
 def _static_size(size: Any) -> int | None:
@@ -112,7 +118,7 @@ def boolean_mask(
     found, count = _positions(mask, sizes[0], sizes[2], size)
     if size is None:
         flat = _shapes.reshape(tensor, layout.shape_with([sizes[2]]))
-        values = tf.gather(flat, found[0], axis=first, name=name)
+        values = move_exactly(lambda flat: tf.gather(flat, found[0], axis=first, name=name), flat)
     else:
         values = _shapes.reshape(
             take_rows(tensor, sizes, found, fill), layout.shape_with([size]), name

@@ -7,13 +7,25 @@ import tensorflow as tf
 from tf_where import _shapes, _tf_private
 
 
+def at_bounds(ones: tf.Tensor) -> tf.Tensor:
+    """Pads with zeros each dimension whose length XLA may learn only at run time.
+
+    Before TensorFlow 2.22, its scans go wrong on such a dimension, also the one in `tf.where`.
+    """
+    if ones.shape.is_fully_defined() or not _tf_private.is_tracing_for_xla():
+        return ones
+    sizes = [_shapes.dim(ones, axis) for axis in (0, 1)]
+    rows, columns = (_shapes.indices(_shapes.bound(size)) for size in sizes)
+    # XLA's gather takes any index.
+    ones = tf.gather(tf.gather(ones, rows), columns, axis=1)
+    return ones * tf.cast((rows < sizes[0])[:, None] & (columns < sizes[1]), ones.dtype)
+
+
 def ranks(ones: tf.Tensor) -> tf.Tensor:
     """For each entry, the number of the last one up to it in its row, from 0."""
-    totals = tf.cumsum(ones, axis=1)
-    if _tf_private.is_tracing_for_xla() and not ones.shape.is_fully_defined():
-        # Before TensorFlow 2.22, XLA gets the run-time length of a cumulative sum wrong.
-        totals = tf.broadcast_to(totals, tf.shape(ones))
-    return totals - 1
+    padded = at_bounds(ones)
+    totals = tf.cumsum(padded, axis=1)
+    return (totals if padded is ones else tf.slice(totals, [0, 0], tf.shape(ones))) - 1
 
 
 def sum_by(terms: tf.Tensor, groups: tf.Tensor, size: Any) -> tf.Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where import _dtypes, _shapes, _tf_private
-from tf_where._stock import checks
+from tf_where import _checks, _dtypes, _shapes, _tf_private
+from tf_where._stock.bits import move_exactly
 
 # The most dimensions that the stock kernel broadcasts.
 _MAX_STOCK_RANK = 8
@@ -28,12 +28,12 @@ def _static_shape(
         shape = tf.broadcast_static_shape(aligned, values)
     except ValueError:
         function, side = ("batch_select", "first") if leading else ("where_v2", "last")
-        checks.fail(
+        _checks.fail(
             f"{function}: {shapes} do not broadcast. The condition lines up with the {side} "
             "dimensions of x and y, and each pair of sizes must be equal or hold a 1."
         )
     if leading and shape.rank != values.rank:
-        checks.fail(
+        _checks.fail(
             f"batch_select: {shapes} do not fit: the condition has more dimensions than x and y. "
             "To broadcast x and y to the condition, use where_v2."
         )
@@ -108,7 +108,7 @@ def select(
     if has_sums and x.dtype == tf.float16:  # `tf.reduce_sum` widens bfloat16 by itself.
         result = tf.identity(_with_float32_sums(condition, x, y), name=name)
     else:
-        result = _select_trailing(condition, x, y, name)
+        result = move_exactly(lambda x, y: _select_trailing(condition, x, y, name), x, y)
     result.set_shape(shape)
     return result
 
@@ -125,7 +125,7 @@ def select_grad(
     def total(shape: Any, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=_shapes.shape_of(grad))
         sums = tf.reduce_sum(_select_trailing(condition, x, y), axes, keepdims=True)
-        return tf.cast(tf.reshape(sums, shape), grad.dtype)
+        return tf.cast(_shapes.reshape(sums, shape), grad.dtype)
 
     return [
         total(shapes[0], wide, zero) if needed[0] else None,

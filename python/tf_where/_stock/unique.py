@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_where import _dtypes, _shapes
 from tf_where._stock import segments
+from tf_where._stock.bits import move_exactly
 from tf_where._stock.masks import take_rows
 
 _LAST = tf.int64.max
@@ -101,7 +102,8 @@ def unique_rows(rows: tf.Tensor, size: Any, is_sorted: bool, equal_nan: bool) ->
     if size is None:
         end = tf.cast(count[0], tf.int32)
         # The reshape makes the gather's gradient dense.
-        values = tf.gather(tf.reshape(rows, _shapes.as_sizes(shape)), indices[0][:end])
+        table = tf.reshape(rows, _shapes.as_sizes(shape))
+        values = move_exactly(lambda table: tf.gather(table, indices[0][:end]), table)
         return [indices[0][:end], inverse[0], counts[0][:end], count[0], values]
     zero = tf.zeros([], rows.dtype)
     values = take_rows(rows, [tf.reduce_prod(batch), 1, length, shape[-1]], indices, zero)
