@@ -10,6 +10,7 @@ FAMILIES = [
     "masks",
     "unique",
     "graphs",
+    "reductions",
     "accelerate",
 ]
 

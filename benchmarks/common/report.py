@@ -39,7 +39,8 @@ def gains(times: Times, over: str, ours: str = OURS) -> list[float]:
 
 def gain_on_best(row: Mapping[str, float]) -> float:
     """Our speed-up over the fastest of the others."""
-    return min(time for name, time in row.items() if name not in (OURS, PORTABLE)) / row[OURS]
+    others = (time for name, time in row.items() if not name.startswith((OURS, PORTABLE)))
+    return min(others) / row[OURS]
 
 
 def times_table(times: Times, baseline: str) -> str:

@@ -1,5 +1,5 @@
-// The limit for a select: a loop that reads and writes as many bytes, and
-// computes next to nothing. It is built for the machine that runs it.
+// The limit for a kernel: loops that move as many bytes, and compute next to
+// nothing. They are built for the machine that runs them.
 
 #include <cstdint>
 #include <cstring>
@@ -54,4 +54,18 @@ extern "C" void StreamBytes(const char* const* inputs,
                             int64_t steps, bool non_temporal) {
   (non_temporal ? Stream<true> : Stream<false>)(inputs, step_bytes, count, out,
                                                 steps);
+}
+
+// Reads each line of the inputs once, one after the other.
+extern "C" uint64_t ReadBytes(const char* const* inputs, const int64_t* sizes,
+                              int count) {
+  uint64_t mix = 0;
+#pragma omp parallel reduction(^ : mix)
+  for (int i = 0; i < count; ++i) {
+#pragma omp for schedule(static) nowait
+    for (int64_t at = 0; at < sizes[i]; at += kLine) {
+      mix ^= *reinterpret_cast<const uint64_t*>(inputs[i] + at);
+    }
+  }
+  return mix;
 }

@@ -1,4 +1,4 @@
-"""Builds and calls the streaming loop of stream.cc."""
+"""Builds and calls the streaming loops of stream.cc."""
 
 import ctypes
 import functools
@@ -49,3 +49,12 @@ def loop(
         return inputs, outs  # Keeps the buffers alive.
 
     return call
+
+
+def read(sizes: list[int]) -> Callable[[], object]:
+    """A call that reads buffers of the given sizes, and writes nothing."""
+    inputs = [_aligned(size) for size in sizes]
+    pointers = (ctypes.c_void_p * len(sizes))(*(each.ctypes.data for each in inputs))
+    arguments = pointers, (ctypes.c_int64 * len(sizes))(*sizes), len(sizes)
+    function = _library().ReadBytes
+    return lambda: (function(*arguments), inputs)  # Keeps the buffers alive.

@@ -17,6 +17,19 @@ from tf_where._graphs.api import is_dag, topological_sort
 from tf_where._lazy.apply_where import apply_where
 from tf_where._lazy.masked_map import masked_map
 from tf_where._masks.api import argwhere, boolean_mask, boolean_unmask, nonzero
+from tf_where._reductions.api import (
+    argmax,
+    argmin,
+    log_softmax,
+    reduce_logsumexp,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_std,
+    reduce_sum,
+    reduce_variance,
+    softmax,
+)
 from tf_where._results import Padded, Unique
 from tf_where._select.api import batch_select
 from tf_where._unique.api import unique
@@ -29,15 +42,26 @@ __all__ = [
     "Unique",
     "accelerate",
     "apply_where",
+    "argmax",
+    "argmin",
     "argwhere",
     "batch_select",
     "boolean_mask",
     "boolean_unmask",
     "build_info",
     "is_dag",
+    "log_softmax",
     "masked_map",
     "nonzero",
     "portable",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_std",
+    "reduce_sum",
+    "reduce_variance",
+    "softmax",
     "topological_sort",
     "unique",
     "where",

@@ -12,8 +12,8 @@ from tests.promises import op_defs
 from tools import cuda
 
 SHAPE_INPUTS = {"x_shape", "y_shape", "size"}
-CPU_ONLY = {"TfWhere>UniqueRows", "TfWhere>TopologicalSort"}
-GPU_OPS = [op for name, op in op_defs.current().items() if name not in CPU_ONLY]
+CPU_ONLY = ("TfWhere>UniqueRows", "TfWhere>TopologicalSort", "TfWhere>Masked")
+GPU_OPS = [op for name, op in op_defs.current().items() if not name.startswith(CPU_ONLY)]
 
 
 def gpu_kernels(op):

@@ -53,6 +53,8 @@ STEPS = {
     "apply_where": lambda v, t: tw.apply_where(v > t, v, lambda u: tf.sqrt(u - t), tf.square),
     "masked_map": lambda v, t: tw.masked_map(lambda u: tf.math.log(u - t), v, v > t, chunk_size=2),
     "graph order": in_graph_order,
+    "softmax": lambda v, t: tw.softmax(v, where=v > t) + v,
+    "centred": lambda v, t: v - tw.reduce_mean(v, where=v > t) + tw.reduce_max(v, where=v < t),
 }
 # What people do next with a length that depends on the data.
 ENDINGS = {

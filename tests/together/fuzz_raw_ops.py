@@ -18,6 +18,8 @@ def random_tensor(rng, arg, dtype, common):
     """Often plausible, so that calls get past the first check."""
     if arg.name.endswith("_shape"):
         return tf.constant(rng.choice(INTEGERS, 2) if rng.random() < 0.3 else common, tf.int64)
+    if arg.name == "axes":
+        return tf.constant(rng.choice(INTEGERS, rng.choice([0, 1, 1, 1, 2])), tf.int64)
     odd = [int(side) for side in rng.choice([0, 1, 2, 3], rng.integers(4))]
     is_scalar = arg.name in ("size", "count", "fill_value")
     choices = [[]] * 6 + [odd] if is_scalar else [common, common, common[:1], odd, [0, 2**40]]
@@ -30,7 +32,9 @@ def random_tensor(rng, arg, dtype, common):
 
 
 def random_call(rng, op):
-    dtype = DTYPES[rng.integers(len(DTYPES))]
+    allowed = [t for a in op.attr if a.name == "T" for t in a.allowed_values.list.type]
+    choices = [*map(tf.as_dtype, allowed * 3), *DTYPES]
+    dtype = choices[rng.integers(len(choices))]
     common = [int(side) for side in rng.choice([0, 1, 2, 2, 3], rng.integers(4))]
     inputs = {
         arg.name: random_tensor(rng, arg, tf.as_dtype(arg.type) if arg.type else dtype, common)
@@ -40,6 +44,8 @@ def random_call(rng, op):
     for attr in (attr for attr in op.attr if attr.type == "int"):
         # Python makes a list of N outputs before any kernel can object.
         attrs[attr.name] = int(rng.integers(4) if attr.name == "N" else rng.choice(INTEGERS))
+    for attr in (attr for attr in op.attr if attr.type == "string"):
+        attrs[attr.name] = str(rng.choice([*map(bytes.decode, attr.allowed_values.list.s), "?"]))
     return inputs, attrs
 
 

@@ -49,6 +49,11 @@ CASES = {
     "sized unique rows": lambda x: tw.unique(x, 0, size=25),
     "unique columns": lambda x: tw.unique(x, 1, size=3),
     "batched unique": lambda x: tw.unique(x, size=2, batch_dims=1),
+    "mean of rows": lambda x: tw.reduce_mean(x, 0, where=x, fill_value=1),
+    "variance with a static mask": lambda x: tw.reduce_variance(x, where=[1, 0, 1]),
+    "max of each row": lambda x: tw.reduce_max(x, 1, True, where=x[:, :1]),
+    "softmax along the rows": lambda x: tw.softmax(x, 0, where=x < 3),
+    "argmin": lambda x: tw.argmin(x, 0, where=x),
     "a batch of graphs": lambda x: tw.topological_sort(x[:, :, None] > x[:, None, :]),
     "a graph": lambda x: tw.topological_sort(x[:, :1] > x[:, 0]),
 }

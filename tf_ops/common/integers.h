@@ -11,6 +11,9 @@ constexpr int64_t CeilDiv(int64_t a, int64_t b) {
   return a / b + (a % b != 0 ? 1 : 0);
 }
 
+// The least multiple of `b` that is `a` or more.
+constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
 // Calls `fn(std::integral_constant<int, width>())`, so that code which only
 // moves values is compiled once for each width: 1, 2, 4, 8 or 16 bytes.
 template <typename Fn>

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tf_ops/common/broadcast_plan.h"
+#include "tf_ops/common/float_type.h"
 
 namespace tf_where {
 
@@ -19,18 +20,6 @@ struct SelectArgs {
   const void* y = nullptr;
   void* out = nullptr;  // May be `x` or `y`, if that is not broadcast.
 };
-
-enum class FloatType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64 };
-
-constexpr int WidthOf(FloatType type) {
-  if (type == FloatType::kFloat64) return 8;
-  return type == FloatType::kFloat32 ? 4 : 2;
-}
-
-// Bytes of the type in which sums are kept: half types sum in float32.
-constexpr int SumWidthOf(FloatType type) {
-  return type == FloatType::kFloat64 ? 8 : 4;
-}
 
 // dx = sum(condition ? grad : 0) and dy = sum(condition ? 0 : grad), each over
 // the dimensions along which its operand is broadcast. A complex number is two

@@ -117,7 +117,7 @@ class SelectGradKernel : public OpKernel {
     }
     if (grad.NumElements() == 0) return;
 
-    args.type = PartType(grad.dtype());
+    args.type = FloatTypeOf(grad.dtype());
     if (tensorflow::DataTypeIsComplex(grad.dtype())) {
       args.plan.Append(2, {false, true, true});
     }
@@ -128,20 +128,6 @@ class SelectGradKernel : public OpKernel {
 
  private:
   static constexpr int kGrad = 1;
-
-  static FloatType PartType(tensorflow::DataType dtype) {
-    switch (dtype) {
-      case tensorflow::DT_HALF:
-        return FloatType::kFloat16;
-      case tensorflow::DT_BFLOAT16:
-        return FloatType::kBFloat16;
-      case tensorflow::DT_FLOAT:
-      case tensorflow::DT_COMPLEX64:
-        return FloatType::kFloat32;
-      default:
-        return FloatType::kFloat64;
-    }
-  }
 
   absl::Status ReadShape(const Tensor& sizes, const char* argument,
                          TensorShape* shape) const {

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._core import _shapes
-from tf_where._core._types import Size
+from tf_where._core._types import Axes, Size
 
 # The most dimensions that a tensor can have.
 _MAX_RANK = 254
@@ -60,6 +60,33 @@ def to_axis(function: str, axis: object) -> Size | None:
         return axis
     # A cast alone would wrap a huge axis around into a valid one.
     return tf.cast(tf.minimum(tf.maximum(axis, -_MAX_RANK - 1), _MAX_RANK), tf.int32)
+
+
+def to_axes(function: str, axis: object) -> Axes:
+    """One axis or several. None stays."""
+    if axis is None:
+        return None
+    if type(axis) is int:
+        return (to_int(function, "axis", axis),)
+    if _shapes.is_tensor(axis) or not _shapes.is_known(axis):
+        tensor = tf.convert_to_tensor(axis)
+        if not tensor.dtype.is_integer:
+            raise TypeError(f"{function}: axis has dtype {tensor.dtype.name}. Pass integers.")
+        axis = tf.get_static_value(tensor)
+        if axis is None:
+            return tf.reshape(tf.cast(tensor, tf.int64), [-1])
+    if isinstance(axis, np.ndarray):
+        axis = axis.tolist()
+    listed = axis if isinstance(axis, list | tuple | range) else [axis]
+    return tuple(to_int(function, "axis", each) for each in listed)
+
+
+def to_one_axis(function: str, axis: object) -> tuple[int] | tf.Tensor:
+    """`to_axes`, for a function that takes no list."""
+    if type(axis) is int:
+        return (to_int(function, "axis", axis),)
+    one = _to_optional_scalar(function, "axis", axis)
+    return (one,) if isinstance(one, int) else tf.reshape(one, [1])
 
 
 def to_batch_dims(function: str, batch_dims: object, has_size: bool) -> int:

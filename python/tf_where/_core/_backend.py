@@ -86,12 +86,18 @@ class OnGpu(enum.Enum):
 class Forms(Generic[_P, _R]):
     """A function that is written twice: on native ops, and on stock ops."""
 
-    def __init__(self, native: Callable[_P, _R], stock: Callable[_P, _R], gpu: OnGpu) -> None:
-        self._native, self._stock, self._gpu = native, stock, gpu
+    def __init__(
+        self,
+        native: Callable[_P, _R],
+        stock: Callable[_P, _R],
+        gpu: OnGpu,
+        dtypes: frozenset[tf.DType],
+    ) -> None:
+        self._native, self._stock, self._gpu, self._dtypes = native, stock, gpu, dtypes
 
     def on(self, dtype: tf.DType) -> Callable[_P, _R]:
         """The form that is to run on values of `dtype`, here and now."""
-        if dtype not in _NATIVE_DTYPES or _is_portable():
+        if dtype not in self._dtypes or _is_portable():
             return self._stock
         devices = _library.device_types()
         if "GPU" in devices and not self._fits_a_gpu():
@@ -104,6 +110,8 @@ class Forms(Generic[_P, _R]):
         return self._gpu is OnGpu.ALWAYS
 
 
-def twin_of(stock: Callable[_P, _R], gpu: OnGpu) -> Callable[[Callable[_P, _R]], Forms[_P, _R]]:
+def twin_of(
+    stock: Callable[_P, _R], gpu: OnGpu, dtypes: frozenset[tf.DType] = _NATIVE_DTYPES
+) -> Callable[[Callable[_P, _R]], Forms[_P, _R]]:
     """Decorates a native function. mypy checks that it has the signature of its stock twin."""
-    return lambda native: Forms(native, stock, gpu)
+    return lambda native: Forms(native, stock, gpu, dtypes)

@@ -4,8 +4,8 @@ from typing import NoReturn
 
 import tensorflow as tf
 
-from tf_where._core import _shapes
-from tf_where._core._types import TensorLike
+from tf_where._core import _shapes, _tf_private
+from tf_where._core._types import Size, TensorLike
 
 
 def fail(message: str) -> NoReturn:
@@ -26,3 +26,42 @@ def ensure(
     if not known:
         fail(" ".join([message, *(str(tf.get_static_value(each)) for each in shown)]))
     return tensor
+
+
+def _can_broadcast(own: list[int | None], sides: list[int | None]) -> bool:
+    pairs = zip(own, sides, strict=False)
+    return len(own) <= len(sides) and all(a in (1, b, None) or b is None for a, b in pairs)
+
+
+def aligned_to(
+    shape: list[Size] | tf.Tensor, tensor: tf.Tensor, function: str, argument: str, target: str
+) -> tf.Tensor:
+    """`tensor` with the rank of `shape`, after a check that it broadcasts to that."""
+    rank = len(shape) if isinstance(shape, list) else _shapes.length_of(shape)
+    if isinstance(shape, list) and tensor.shape.rank is not None:
+        own, sides = tensor.shape.as_list(), [s if isinstance(s, int) else None for s in shape]
+        if not _can_broadcast(own[::-1], sides[::-1]):
+            nones = ", ".join(["None"] * (len(sides) - len(own)))
+            remedy = (
+                f"To line it up with the first dimensions, pass mask[..., {nones}]."
+                if tensor.dtype == tf.bool and _can_broadcast(own, sides)
+                else "It lines up with the last dimensions, and each of its sizes must be the same "
+                "or 1."
+            )
+            fail(
+                f"{function}: {argument} has shape {own}, which does not broadcast to {target}, of "
+                f"shape {sides}. {remedy}"
+            )
+        if None not in own + sides:
+            return _shapes.insert_ones(tensor, 0, rank - len(own))
+    tensor = _shapes.insert_ones(tensor, 0, rank - _shapes.rank_of(tensor))
+    if isinstance(rank, int) and not tf.executing_eagerly():
+        tensor.set_shape([None] * rank)
+    sizes, wanted = _shapes.shape_of(tensor), tf.convert_to_tensor(shape, tf.int64)
+    if _tf_private.is_tracing_for_xla():
+        # XLA drops assertions, but its error for a reshape quotes the name.
+        allowed = tf.where(tf.equal(sizes, 1), tf.ones_like(wanted), wanted)
+        return _shapes.like(_shapes.reshape(tensor, allowed, f"{argument}_must_broadcast"), tensor)
+    fits = tf.reduce_all(tf.equal(sizes, 1) | tf.equal(sizes, wanted))
+    message = f"{function}: {argument} does not broadcast to {target}. Their shapes are"
+    return ensure(fits, message, tensor, sizes, wanted)

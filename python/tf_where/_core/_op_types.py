@@ -25,6 +25,8 @@ ELEMENTWISE = UNARY | BROADCASTING | named("AddN BiasAdd ClipByValue")
 
 # The second input of these is the axes.
 REDUCTIONS = named("All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod Sum")
+# The third input of these is the axes.
+MASKED_REDUCTIONS = named("TfWhere>MaskedArgReduce TfWhere>MaskedReduce TfWhere>MaskedReduceGrad")
 SCANS = named("Cumprod Cumsum CumulativeLogsumexp")
 
 # They read only the shape of their inputs.

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_where._core import _tf_private
-from tf_where._core._literals import Literal, classify, common_dtype
+from tf_where._core._literals import Kind, Literal, classify, common_dtype
 from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import TensorLike
 
@@ -67,11 +67,19 @@ def require_dense(function: str, argument: str, tensor: tf.Tensor) -> tf.Tensor:
     return tensor
 
 
-def to_tensor(function: str, argument: str, value: TensorLike) -> tf.Tensor:
-    """Converts values that have no other operand to take a dtype from."""
+def to_tensor(
+    function: str, argument: str, value: TensorLike, takes_integers: bool = True
+) -> tf.Tensor:
+    """Converts values that have no other operand to take a dtype from.
+
+    For a function that takes no integers, those of Python become float32.
+    """
     operand = classify(value, function, argument)
     if isinstance(operand, Literal):
-        return _to_tensor(operand, common_dtype(operand), function, argument)
+        widens = not takes_integers and operand.dtype is None and operand.kind == Kind.INTEGER
+        return _to_tensor(
+            operand, tf.float32 if widens else common_dtype(operand), function, argument
+        )
     return require_dense(function, argument, operand)
 
 

@@ -14,9 +14,9 @@ def is_tensor(value: object) -> bool:
     return not isinstance(value, _PLAIN) and bool(tf.is_tensor(value))
 
 
-def _is_known(sizes: object) -> bool:
+def is_known(sizes: object) -> bool:
     """Whether nested lists of sizes hold no tensor."""
-    return all(map(_is_known, sizes)) if isinstance(sizes, list | tuple) else not is_tensor(sizes)
+    return all(map(is_known, sizes)) if isinstance(sizes, list | tuple) else not is_tensor(sizes)
 
 
 def rank_of(tensor: tf.Tensor) -> Rank:
@@ -71,6 +71,12 @@ def dim(tensor: tf.Tensor, axis: Rank) -> Size:
     return tf.shape(tensor, out_type=tf.int64)[axis] if known is None else known
 
 
+def sides_of(tensor: tf.Tensor) -> list[Size] | tf.Tensor:
+    """The `dim` of each dimension, or the shape if the rank is not known."""
+    rank = tensor.shape.rank
+    return shape_of(tensor) if rank is None else [dim(tensor, axis) for axis in range(rank)]
+
+
 def split(shape: Shape, *cuts: Rank) -> list[Shape]:
     """Cuts a shape before each of the given dimensions."""
     if not all(isinstance(cut, int) for cut in cuts):
@@ -80,7 +86,7 @@ def split(shape: Shape, *cuts: Rank) -> list[Shape]:
 
 def join(*parts: Sizes) -> Shape:
     """The reverse of `split`."""
-    if _is_known(parts):
+    if is_known(parts):
         return np.concatenate(parts, dtype=np.int64)
     return tf.concat([tf.convert_to_tensor(part, tf.int64) for part in parts], 0)
 
@@ -93,7 +99,7 @@ def as_sizes(sizes: Sizes | Size) -> tf.Tensor:
 
 def reshape(tensor: tf.Tensor, shape: Sizes, name: str | None = None) -> tf.Tensor:
     """`tf.reshape` to an int64 shape."""
-    if not _is_known(shape):
+    if not is_known(shape):
         return tf.reshape(tensor, as_sizes(shape), name=name)
     if name is None and tensor.shape.rank is not None and tensor.shape.as_list() == list(shape):
         return tensor
@@ -124,7 +130,7 @@ def like(gradient: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
 
 def ones(shape: Sizes) -> tf.Tensor:
     """Bools that are all true, of an int64 shape."""
-    return tf.ones(shape if _is_known(shape) else as_sizes(shape), tf.bool)
+    return tf.ones(shape if is_known(shape) else as_sizes(shape), tf.bool)
 
 
 def bound(size: Size) -> Size:

@@ -11,7 +11,10 @@ from tf_where._lazy.callbacks import Callback
 
 # The ops whose gradient can turn a zero into a NaN.
 _ARITHMETIC = (
-    _op_types.ELEMENTWISE | _op_types.REDUCTIONS | {"BatchMatMulV2", "Einsum", "MatMul"}
+    _op_types.ELEMENTWISE
+    | _op_types.REDUCTIONS
+    | _op_types.MASKED_REDUCTIONS
+    | {"BatchMatMulV2", "Einsum", "MatMul"}
 ) - _op_types.named("Cast EnsureShape Identity StopGradient ZerosLike")
 
 

@@ -18,6 +18,7 @@ _AXES_INPUT = dict.fromkeys(_op_types.REDUCTIONS | _op_types.SCANS, 1) | {
     "ConcatV2": -1,
     "ReverseV2": 1,
     "Roll": 2,
+    **dict.fromkeys(_op_types.MASKED_REDUCTIONS, 2),
 }
 _ALONG_THE_LAST_AXIS = _op_types.named("LogSoftmax Softmax TopKV2")
 

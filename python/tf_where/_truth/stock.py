@@ -19,3 +19,8 @@ def is_nonzero(x: tf.Tensor) -> tf.Tensor:
     elif x.dtype.is_quantized:
         x = _bits.bitcast(x, _dtypes.SIGNED_BY_SIZE[x.dtype.size])
     return tf.cast(x, tf.bool)
+
+
+def plain_bools(mask: tf.Tensor) -> tf.Tensor:
+    """The same bools with bytes of 0 and 1, which stock logic and casts rely on."""
+    return tf.cast(mask, tf.int32) > 0

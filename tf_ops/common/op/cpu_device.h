@@ -7,18 +7,14 @@
 #include <functional>
 #include <utility>
 
-#include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
 #include "tf_ops/common/cpu/parallel.h"
 #include "tf_ops/common/op/allocator_memory.h"
 #include "tf_ops/common/op/buffers.h"
+#include "tf_ops/common/op/denormals.h"
 
 namespace tf_where {
-
-// Some of TensorFlow's threads flush denormals, and a sum must not depend on
-// the thread that it ran on.
-using KeepDenormals = tensorflow::port::ScopedDontFlushDenormal;
 
 class CpuDevice {
  public:

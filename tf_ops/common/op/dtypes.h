@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "tensorflow/core/framework/types.h"
+#include "tf_ops/common/float_type.h"
 
 namespace tf_where {
 
@@ -38,6 +39,21 @@ inline constexpr tensorflow::DataType kNumberTypes[] = {
     tensorflow::DT_FLOAT8_E4M3FNUZ,
     tensorflow::DT_FLOAT8_E4M3B11FNUZ,
     tensorflow::DT_FLOAT8_E5M2FNUZ};
+
+// For a float dtype, or for the parts of a complex one.
+inline FloatType FloatTypeOf(tensorflow::DataType dtype) {
+  switch (dtype) {
+    case tensorflow::DT_HALF:
+      return FloatType::kFloat16;
+    case tensorflow::DT_BFLOAT16:
+      return FloatType::kBFloat16;
+    case tensorflow::DT_FLOAT:
+    case tensorflow::DT_COMPLEX64:
+      return FloatType::kFloat32;
+    default:
+      return FloatType::kFloat64;
+  }
+}
 
 inline absl::Status CheckDtype(absl::string_view op, absl::string_view argument,
                                tensorflow::DataType dtype, bool takes_strings) {

@@ -186,6 +186,24 @@ XlaOp BroadcastToBounds(XlaOp array, int first, const Dims& result) {
   return BroadcastAt(array, first, BoundsOf(result));
 }
 
+StaticOperand ToStaticOperand(XlaOp array, const Dims& dims) {
+  xla::XlaBuilder* builder = array.builder();
+  const Dims own = DimsOf(array);
+  const int first = static_cast<int>(dims.size() - own.size());
+  XlaOp fits = xla::ConstantR0(builder, true);
+  Dims expanded(dims.size());
+  for (int d = 0; d < static_cast<int>(dims.size()); ++d) {
+    const Dim dim = d < first ? Dim() : own[d - first];
+    if (dims[d].is_dynamic() || !dim.is_one()) expanded[d] = dims[d];
+    if (dim.is_one() || !(dim.is_dynamic() || dims[d].is_dynamic())) continue;
+    const XlaOp size = dim.SizeIn(builder);
+    fits = fits & (IsOne(size) | xla::Eq(size, dims[d].SizeIn(builder)));
+    if (!dim.is_dynamic()) array = Resize(array, d - first, dim.bound, dims[d].bound);
+  }
+  return {ZeroPadding(BroadcastToBounds(array, first, expanded), expanded),
+          BoundsOf(expanded), fits};
+}
+
 XlaOp SumToShape(XlaOp array, const Dims& dims, const Dims& target) {
   Dims aligned(dims.size() - target.size());
   aligned.insert(aligned.end(), target.begin(), target.end());

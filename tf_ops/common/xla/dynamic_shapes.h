@@ -61,6 +61,17 @@ xla::XlaOp FitToBounds(xla::XlaOp array, const Dims& dims);
 // Broadcasts to the bounds of `result`, lined up with dimension `first`.
 xla::XlaOp BroadcastToBounds(xla::XlaOp array, int first, const Dims& result);
 
+// An operand that broadcasts to `dims`, in a form that a kernel can take.
+struct StaticOperand {
+  xla::XlaOp values;
+  // One for each of `dims`: its bound, or 1 where the operand is broadcast.
+  std::vector<int64_t> bounds;
+  xla::XlaOp fits;  // Whether the run-time sizes do broadcast.
+};
+
+// It is expanded only along dynamic dimensions, and is zero past their sizes.
+StaticOperand ToStaticOperand(xla::XlaOp array, const Dims& dims);
+
 // Sums an array of shape `dims`, given at its bounds, to a shape that
 // broadcasts to it. Half types sum in float32.
 xla::XlaOp SumToShape(xla::XlaOp array, const Dims& dims, const Dims& target);

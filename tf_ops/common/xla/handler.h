@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "tf_ops/common/cpu/parallel.h"
 #include "tf_ops/common/op/allocator_memory.h"
+#include "tf_ops/common/op/denormals.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace xla::ffi {
@@ -71,8 +72,14 @@ class Handler {
     AllocatorMemory memory(tsl::cpu_allocator());
     call.workers = {
         static_cast<int>(pool.num_threads()),
-        [&pool](std::function<void()> work) { pool.Schedule(std::move(work)); },
+        [&pool](std::function<void()> work) {
+          pool.Schedule([work = std::move(work)] {
+            const KeepDenormals keep;
+            work();
+          });
+        },
         &memory};
+    const KeepDenormals keep;
     try {
       const absl::Status status = kRun(call);
       if (status.ok()) return ffi::Error::Success();

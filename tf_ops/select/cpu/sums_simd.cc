@@ -1,5 +1,4 @@
 #include <cstring>
-#include <type_traits>
 
 #include "tf_ops/select/cpu/sums.h"
 
@@ -11,30 +10,11 @@
 #include "hwy/highway.h"
 // clang-format on
 
+#include "tf_ops/common/cpu/floats-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <typename T>
-using Sum = std::conditional_t<sizeof(T) == 8, double, float>;
-
-template <typename D, typename T>
-HWY_INLINE hn::Vec<D> LoadWidened(D d, const T* values) {
-  constexpr bool kLacksF16 = HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128;
-  if constexpr (std::is_same_v<T, hwy::float16_t> && kLacksF16) {
-    // Highway's own conversion makes finite numbers from 2^16 up out of
-    // infinities and NaNs. They need every bit of the exponent set.
-    const auto wide = hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), values));
-    const auto is_special = hn::Ge(hn::Abs(wide), hn::Set(d, 65536.0F));
-    return hn::Or(wide, hn::IfThenElseZero(is_special, hn::Inf(d)));
-  } else if constexpr (sizeof(T) == 2) {
-    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), values));
-  } else {
-    return hn::LoadU(d, values);
-  }
-}
 
 // Calls `step(d, i)` on whole vectors, then on narrower ones, down to one lane.
 template <typename S, typename Step>
@@ -54,8 +34,8 @@ HWY_INLINE void ForEachVector(int64_t size, const Step& step) {
 template <typename T>
 void Add(const void* values, void* sums, int64_t size) {
   const auto* in = static_cast<const T*>(values);
-  auto* out = static_cast<Sum<T>*>(sums);
-  ForEachVector<Sum<T>>(size, [=](auto d, int64_t i) HWY_ATTR {
+  auto* out = static_cast<Wide<T>*>(sums);
+  ForEachVector<Wide<T>>(size, [=](auto d, int64_t i) HWY_ATTR {
     hn::StoreU(hn::Add(hn::LoadU(d, out + i), LoadWidened(d, in + i)), d,
                out + i);
   });
@@ -63,9 +43,9 @@ void Add(const void* values, void* sums, int64_t size) {
 
 // Masks and does not multiply, so an unselected NaN adds exactly zero.
 template <typename T, bool kWanted>
-void AddWhereIs(const uint8_t* condition, const T* in, Sum<T>* out,
+void AddWhereIs(const uint8_t* condition, const T* in, Wide<T>* out,
                 int64_t size) {
-  ForEachVector<Sum<T>>(size, [=](auto d, int64_t i) HWY_ATTR {
+  ForEachVector<Wide<T>>(size, [=](auto d, int64_t i) HWY_ATTR {
     const hn::RebindToUnsigned<decltype(d)> words;
     const hn::Rebind<uint8_t, decltype(d)> bytes;
     const auto truth = hn::PromoteTo(words, hn::LoadU(bytes, condition + i));
@@ -82,7 +62,7 @@ void AddWhere(const uint8_t* condition, bool wanted, const void* values,
               void* sums, int64_t size) {
   (wanted ? AddWhereIs<T, true>
           : AddWhereIs<T, false>)(condition, static_cast<const T*>(values),
-                                  static_cast<Sum<T>*>(sums), size);
+                                  static_cast<Wide<T>*>(sums), size);
 }
 
 // Sums rows of 2, 3 or 4, a vector of rows at a time.
@@ -164,8 +144,7 @@ void Round(const void* sums, void* values, int64_t size) {
     const auto* in = static_cast<const float*>(sums);
     auto* out = static_cast<T*>(values);
     ForEachVector<float>(size, [=](auto d, int64_t i) HWY_ATTR {
-      const hn::Rebind<T, decltype(d)> narrow;
-      hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(d, in + i)), narrow, out + i);
+      StoreNarrowed(hn::LoadU(d, in + i), d, out + i);
     });
   } else {
     std::memcpy(values, sums, size * sizeof(T));
@@ -174,13 +153,11 @@ void Round(const void* sums, void* values, int64_t size) {
 
 template <typename T>
 SumLoops LoopsOf() {
-  return {Add<T>, AddWhere<T>, Fold<Sum<T>>, Round<T>};
+  return {Add<T>, AddWhere<T>, Fold<Wide<T>>, Round<T>};
 }
 
 SumLoops FindSumLoops(FloatType type) {
-  if (type == FloatType::kFloat16) return LoopsOf<hwy::float16_t>();
-  if (type == FloatType::kBFloat16) return LoopsOf<hwy::bfloat16_t>();
-  return type == FloatType::kFloat32 ? LoopsOf<float>() : LoopsOf<double>();
+  return WithFloatType(type, [](auto value) { return LoopsOf<decltype(value)>(); });
 }
 
 }  // namespace

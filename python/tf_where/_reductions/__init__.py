@@ -1,0 +1,1 @@
+"""Reductions and softmax over the elements that a mask selects."""

@@ -1,0 +1,118 @@
+"""The reductions on their native ops, with their gradients and batching rule."""
+
+import tensorflow as tf
+
+from tf_where._core import _dtypes, _shapes, _tf_private
+from tf_where._core._backend import OnGpu, twin_of
+from tf_where._core._library import ops
+from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
+from tf_where._core._types import Axes, Gradients
+from tf_where._reductions import stock
+from tf_where._select.native import select
+
+
+def _listed(axes: Axes, x: tf.Tensor) -> tuple[int, ...] | tf.Tensor:
+    if axes is not None:
+        return axes
+    rank = _shapes.rank_of(x)
+    return tuple(range(rank)) if isinstance(rank, int) else tf.cast(tf.range(rank), tf.int64)
+
+
+@twin_of(stock.reduce, OnGpu.NEVER, _dtypes.REAL)
+def reduce(
+    x: tf.Tensor,
+    mask: tf.Tensor,
+    axes: Axes,
+    fill: tf.Tensor,
+    reduction: str,
+    keepdims: bool,
+    name: str | None = None,
+) -> tf.Tensor:
+    """A reduction or a softmax. `fill` is a scalar of the result's dtype."""
+    return ops.tf_where_masked_reduce(x, mask, _listed(axes, x), fill, reduction, keepdims, name)
+
+
+@twin_of(stock.gradient, OnGpu.NEVER, _dtypes.REAL)
+def gradient(
+    x: tf.Tensor, mask: tf.Tensor, axes: Axes, grad: tf.Tensor, reduction: str, keepdims: bool
+) -> tf.Tensor:
+    """The gradient of `reduce` for `x`. For a softmax, `x` is its result."""
+    return ops.tf_where_masked_reduce_grad(x, mask, _listed(axes, x), grad, reduction, keepdims)
+
+
+@twin_of(stock.position, OnGpu.NEVER, _dtypes.REAL)
+def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str) -> tf.Tensor:
+    """`argmax` or `argmin`, as int64."""
+    return ops.tf_where_masked_arg_reduce(x, mask, _listed(axes, x), reduction)
+
+
+def _attrs(op: tf.Operation) -> tuple[str, bool]:
+    return tf.compat.as_str(op.get_attr("reduction")), op.get_attr("keepdims")
+
+
+def _known(axes: tf.Tensor) -> tuple[int, ...] | tf.Tensor:
+    value = tf.get_static_value(axes)
+    return axes if value is None else tuple(value.ravel().tolist())
+
+
+@tf.RegisterGradient("TfWhere>MaskedReduce")
+def _reduce_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
+    x, mask, axes, _ = op.inputs
+    reduction, keepdims = _attrs(op)
+    axes, grad = _known(axes), tf.convert_to_tensor(grad)  # It may be IndexedSlices.
+    results: Gradients = [None] * 4
+    if _tf_private.needs_gradient(op, 0):
+        saved = op.outputs[0] if reduction == "softmax" else x
+        results[0] = gradient.on(x.dtype)(saved, mask, axes, grad, reduction, keepdims)
+    if _tf_private.needs_gradient(op, 3) and reduction != "softmax":
+        is_filled = stock.is_filled(x, mask, axes, reduction, keepdims)
+        zero = tf.zeros([], x.dtype)
+        results[3] = reduce.on(x.dtype)(grad, is_filled, None, zero, "sum", False)
+    return results
+
+
+@tf.RegisterGradient("TfWhere>MaskedReduceGrad")
+def _gradient_gradient(op: tf.Operation, outer: tf.Tensor) -> Gradients:
+    """Higher derivatives, and so forward mode, come from the stock form."""
+    x, mask, axes, grad = op.inputs
+    # The tape would add up the two gradients if both inputs were one tensor.
+    x, grad = tf.identity(x), tf.identity(grad)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch([x, grad])
+        result = stock.gradient(x, mask, _known(axes), grad, *_attrs(op))
+    for_x, for_grad = tape.gradient(result, [x, grad], tf.convert_to_tensor(outer))
+    return [for_x, None, None, for_grad]
+
+
+tf.no_gradient("TfWhere>MaskedArgReduce")
+
+
+@_tf_private.batching_rule(
+    "TfWhere>MaskedReduce", "TfWhere>MaskedReduceGrad", "TfWhere>MaskedArgReduce"
+)
+def _batch(call: BatchedCall) -> list[Batched]:
+    x = call.stacked(0)
+    _, (mask, is_mask_stacked), (axes, are_axes_stacked), *other = call.inputs
+    if are_axes_stacked:
+        raise CannotBatchError("tf_where: axis must be the same in each iteration.")
+    if is_mask_stacked:
+        mask = _shapes.insert_ones(mask, 1, _shapes.rank_of(x) - _shapes.rank_of(mask))
+    axes = _known(axes)
+    if isinstance(axes, tuple):
+        axes = tuple(axis + (axis >= 0) for axis in axes)
+    else:
+        axes += tf.cast(axes >= 0, tf.int64)
+    reduction, keepdims = _attrs(call.op)
+    if not other:
+        result = position.on(x.dtype)(x, mask, axes, reduction)
+        return [Batched(tf.expand_dims(result, tf.reshape(axes, [])) if keepdims else result)]
+    if call.op.type.endswith("Grad"):
+        return [Batched(gradient.on(x.dtype)(x, mask, axes, call.stacked(3), reduction, keepdims))]
+    fill, is_fill_stacked = other[0]
+    scalar = tf.zeros([], x.dtype) if is_fill_stacked else fill
+    result = reduce.on(x.dtype)(x, mask, axes, scalar, reduction, keepdims)
+    if is_fill_stacked and reduction != "softmax":
+        is_filled = stock.is_filled(x, mask, axes, reduction, keepdims)
+        fill = _shapes.align_leading(fill, _shapes.rank_of(result))
+        result = select.on(x.dtype)(is_filled, fill, result, False)
+    return [Batched(result)]

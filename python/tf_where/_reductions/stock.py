@@ -1,0 +1,177 @@
+"""The reductions on stock ops.
+
+An unselected element is replaced before any arithmetic, and an empty slice divides by 1. So neither
+can put a NaN into a derivative of any order.
+"""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tf_where._core import _shapes
+from tf_where._core._types import Axes
+from tf_where._reductions.slices import Slices, select
+
+# A result, and where the fill takes its place.
+_Filled = tuple[tf.Tensor, tf.Tensor]
+
+
+def _divided(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    divisor = tf.cast(tf.maximum(count, 1), total.dtype)
+    return tf.truncatediv(total, divisor) if total.dtype.is_integer else total / divisor
+
+
+def _mean(slices: Slices) -> _Filled:
+    values, count = slices.values, slices.count()
+    if values.dtype.is_integer and values.dtype != tf.uint64:  # The sum may not fit the dtype.
+        values = tf.cast(values, tf.int64)
+    return _divided(slices.sum(values), count), tf.equal(count, 0)
+
+
+def _worst(dtype: tf.DType, is_max: bool) -> float:
+    if dtype.is_integer:
+        return dtype.min if is_max else dtype.max  # type: ignore[no-any-return]
+    return -math.inf if is_max else math.inf
+
+
+def _extreme(slices: Slices, is_max: bool) -> _Filled:
+    dtype, count = slices.values.dtype, slices.count()
+    worst = _worst(dtype, is_max)
+    best = slices.fold(
+        tf.reduce_max if is_max else tf.reduce_min, slices.keep(slices.values, worst)
+    )
+    if dtype.is_floating:
+        # At that infinity the unselected elements tie too, and take their share of the gradient.
+        length = tf.cast(slices.length(slices.values), dtype)
+        best = select(tf.equal(best, worst), best * _divided(length, count), best)
+    return best, tf.equal(count, 0)
+
+
+def _variance(slices: Slices) -> _Filled:
+    count, distances = slices.count(), slices.values
+    # The second round takes out the rounding error of the first mean.
+    for _ in range(2):
+        distances = slices.keep(distances)
+        distances -= _divided(slices.fold(tf.reduce_sum, distances), count)
+    distances = slices.keep(distances)
+    squares = tf.math.real(distances * tf.math.conj(distances))
+    return _divided(slices.fold(tf.reduce_sum, squares), count), tf.equal(count, 0)
+
+
+def _std(slices: Slices) -> _Filled:
+    variance, is_empty = _variance(slices)
+    is_spread = tf.not_equal(variance, 0)
+    return select(is_spread, tf.sqrt(select(is_spread, variance, 1)), 0), is_empty
+
+
+class _Exponentials:
+    """The parts of a softmax. A slice is empty also if all that it selects is -inf."""
+
+    def __init__(self, slices: Slices) -> None:
+        values = slices.keep(slices.values, -math.inf)
+        self.top = tf.stop_gradient(slices.fold(tf.reduce_max, values))
+        self.is_empty = tf.equal(self.top, -math.inf)
+        self.shifted = values - select(~self.is_empty, self.top, 0)
+        self.terms = tf.exp(self.shifted)
+        self.sum = select(~self.is_empty, slices.fold(tf.reduce_sum, self.terms), 1)
+        self.is_blank = ~slices.mask | self.is_empty
+
+
+def _logsumexp(slices: Slices) -> _Filled:
+    e = _Exponentials(slices)
+    return select(tf.not_equal(e.top, math.inf), e.top + tf.math.log(e.sum), e.top), e.is_empty
+
+
+def _softmax(slices: Slices) -> _Filled:
+    e = _Exponentials(slices)
+    return e.terms / e.sum, e.is_blank
+
+
+def _log_softmax(slices: Slices) -> _Filled:
+    e = _Exponentials(slices)
+    return e.shifted - tf.math.log(e.sum), e.is_blank
+
+
+_FORMULAS: dict[str, Callable[[Slices], _Filled]] = {
+    "sum": lambda slices: (slices.sum(slices.values), tf.equal(slices.count(), 0)),
+    "mean": _mean,
+    "max": lambda slices: _extreme(slices, True),
+    "min": lambda slices: _extreme(slices, False),
+    "variance": _variance,
+    "std": _std,
+    "logsumexp": _logsumexp,
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+}
+
+
+def _shaped(slices: Slices, result: tf.Tensor, reduction: str, keepdims: bool) -> tf.Tensor:
+    if "softmax" in reduction:
+        return slices.per_element(result)
+    return slices.per_slice(result, keepdims)
+
+
+def reduce(
+    x: tf.Tensor,
+    mask: tf.Tensor,
+    axes: Axes,
+    fill: tf.Tensor,
+    reduction: str,
+    keepdims: bool,
+    name: str | None = None,
+) -> tf.Tensor:
+    """A reduction or a softmax. `fill` is a scalar of the result's dtype."""
+    slices = Slices(reduction, x, mask, axes)
+    result, is_blank = _FORMULAS[reduction](slices)
+    result = select(~is_blank, tf.cast(result, fill.dtype), fill)
+    return tf.identity(_shaped(slices, result, reduction, keepdims), name=name)
+
+
+def is_filled(
+    x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str, keepdims: bool
+) -> tf.Tensor:
+    """Where the result of `reduce` is its fill."""
+    slices = Slices(reduction, x, mask, axes)
+    if reduction in ("logsumexp", "softmax", "log_softmax"):
+        counts = slices.keep(tf.not_equal(slices.values, -math.inf), False)
+    else:
+        counts = slices.keep(tf.ones_like(slices.values, tf.bool), False)
+    is_blank = ~slices.fold(tf.reduce_any, counts)
+    if "softmax" in reduction:
+        is_blank = slices.keep(tf.zeros_like(counts), True) | is_blank
+    return _shaped(slices, is_blank, reduction, keepdims)
+
+
+def gradient(
+    x: tf.Tensor, mask: tf.Tensor, axes: Axes, grad: tf.Tensor, reduction: str, keepdims: bool
+) -> tf.Tensor:
+    """The gradient of `reduce` for `x`. For a softmax, `x` is its result."""
+    if reduction == "softmax":
+        slices = Slices(reduction, x, mask, axes)
+        weights = slices.keep(slices.values)
+        is_live = slices.mask & tf.not_equal(slices.fold(tf.reduce_sum, weights), 0)
+        grads = select(is_live, slices.like_values(grad), 0)
+        result = weights * (grads - slices.fold(tf.reduce_sum, weights * grads))
+        return tf.cast(slices.per_element(select(is_live, result, 0)), x.dtype)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x)
+        result = reduce(x, mask, axes, tf.zeros([], x.dtype), reduction, keepdims)
+    return tape.gradient(result, x, grad)
+
+
+def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str) -> tf.Tensor:
+    """`argmax` or `argmin`, as int64."""
+    slices = Slices(reduction, x, mask, axes)
+    values = tf.cast(x, tf.int32) if x.dtype == tf.bool else x
+    values, is_max = tf.stop_gradient(slices.like_values(values)), reduction == "argmax"
+    kept = slices.keep(values, _worst(values.dtype, is_max))
+    is_best = tf.equal(kept, slices.fold(tf.reduce_max if is_max else tf.reduce_min, kept))
+    if values.dtype.is_floating:
+        is_best |= tf.not_equal(kept, kept)
+    # `tf.argmax` promises nothing about ties, and refuses an empty axis.
+    length = tf.cast(slices.length(values), tf.int64)
+    after = _shapes.rank_of(values) - 1 - slices.axes[0]
+    places = _shapes.insert_ones(_shapes.indices(length), 1, after)
+    first = slices.fold(tf.reduce_min, select(slices.keep(is_best, False), places, length))
+    return slices.per_slice(select(first < length, first, -1), False)

@@ -1,0 +1,18 @@
+"""This family's part of the model that is stored for each release."""
+
+import tensorflow as tf
+
+import tf_where as tw
+
+
+def results(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        greatest = tw.reduce_max(x, 1, where=x < 3)
+    return {
+        "reduce_max": greatest,
+        "reduce_max_gradient": tape.gradient(greatest, x),
+        "reduce_mean": tw.reduce_mean(x, 0, where=x > 0, fill_value=7),
+        "softmax": tw.softmax(x, where=x > 0),
+        "argmin": tw.argmin(x, 0, where=x > 0),
+    }
