@@ -22,7 +22,9 @@ def main() -> None:
     info = importlib.import_module("tf_where").build_info()
     if not info["native"]:
         sys.exit(f"Nothing to measure: {info['reason']}.")
-    importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
+    tensorflow = importlib.import_module("tensorflow")
+    tensorflow.config.set_visible_devices([], "GPU")
+    tensorflow.get_logger().setLevel("ERROR")  # Each rival is a new trace, which it warns of.
 
     options.out.mkdir(parents=True, exist_ok=True)
     for name in options.suites or _SUITES:

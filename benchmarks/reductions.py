@@ -82,7 +82,9 @@ def _idiom(w: _Workload) -> Callable[..., Any]:
             mean = tf.reduce_sum(wide * weights, w.axis) / tf.reduce_sum(weights, w.axis)
             return tf.cast(mean, x.dtype)
         if w.function == "softmax" and mask.shape != x.shape:
-            return tf.nn.softmax(x + tf.where(mask, 0, tf.constant(-math.inf, x.dtype)))
+            return tf.nn.softmax(
+                x + tf.where(mask, tf.zeros([], x.dtype), tf.constant(-math.inf, x.dtype))
+            )
         return getattr(tf.math, w.function)(
             tf.where(mask, x, tf.constant(-math.inf, x.dtype)), w.axis
         )
@@ -155,7 +157,9 @@ def _against_streaming() -> dict[str, dict[str, float]]:
     }
     times = {}
     for name, (mask, axis) in cases.items():
-        calls: dict[str, Callable[[], Any]] = {"read": stream.read([4 * x.shape.num_elements(), mask.shape.num_elements()])}
+        calls: dict[str, Callable[[], Any]] = {
+            "read": stream.read([4 * x.shape.num_elements(), mask.shape.num_elements()])
+        }
         for each in "sum", "mean", "max":
             function = getattr(tw, f"reduce_{each}")
             calls[each] = functools.partial(function, x, axis, where=mask)

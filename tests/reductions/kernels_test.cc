@@ -40,7 +40,8 @@ ReduceArgs RandomArgs(Case& c, Reduction reduction) {
 }
 
 int64_t OutBytes(const ReduceArgs& args) {
-  const int64_t count = args.writes_elements() ? args.plan.size : args.plan.sizes[kY];
+  const int64_t count =
+      args.writes_elements() ? args.plan.size : args.plan.sizes[kY];
   return count * (GivesPositions(args.reduction) ? 8 : WidthOf(args.type));
 }
 
@@ -53,7 +54,8 @@ void CheckValues(Case& c) {
   const int64_t width = sizeof(S);
   const Buffer mask = c.Mask(plan.sizes[kCondition], c.PercentTrue());
   const Buffer input = c.Output(plan.size * width, width);
-  const Buffer other = c.Output((args.is_gradient ? plan.sizes[kY] : 1) * width, width);
+  const Buffer other =
+      c.Output((args.is_gradient ? plan.sizes[kY] : 1) * width, width);
   std::fill_n(other.as<S>(), other.size() / width, S{7});
   const std::vector<int64_t> in_mask = OffsetsIn(plan, kCondition);
   const std::vector<int64_t> slice_of = OffsetsIn(plan, kY);
@@ -102,7 +104,8 @@ void CheckThreadsAndAliases(Case& c) {
   const Buffer mask = c.Mask(plan.sizes[kCondition], c.PercentTrue());
   const int64_t grads = IsSoftmax(args.reduction) ? plan.size : plan.sizes[kY];
   const Buffer input = c.RandomBytes(plan.size * width, width);
-  const Buffer other = c.RandomBytes((args.is_gradient ? grads : 1) * width, width);
+  const Buffer other =
+      c.RandomBytes((args.is_gradient ? grads : 1) * width, width);
   for (const Buffer* values : {&input, &other}) {
     // The highest byte keeps the magnitude near 1.
     for (int64_t i = width - 1; i < values->size(); i += width) {
@@ -117,13 +120,15 @@ void CheckThreadsAndAliases(Case& c) {
   args.other = other.data();
   args.out = alone.data();
   cpu::Reduce(args, {});
-  const Buffer& out = args.writes_elements() && c.Below(2) == 0 ? input : shared;
+  const Buffer& out =
+      args.writes_elements() && c.Below(2) == 0 ? input : shared;
   args.out = out.data();
   cpu::Reduce(args, c.workers());
   c.Expect(out == alone, "a reduction on several threads");
 }
 
-const Checks kChecks = {CheckValues<float>, CheckValues<double>, CheckThreadsAndAliases};
+const Checks kChecks = {CheckValues<float>, CheckValues<double>,
+                        CheckThreadsAndAliases};
 
 }  // namespace
 }  // namespace tf_where::testing

@@ -6,6 +6,7 @@
 #include "tf_ops/common/op/cpu_device.h"
 #include "tf_ops/common/op/dtypes.h"
 #include "tf_ops/common/op/inference.h"
+#include "tf_ops/common/op/recycler.h"
 #include "tf_ops/reductions/cpu/reduce.h"
 #include "tf_ops/reductions/shapes.h"
 
@@ -48,15 +49,18 @@ class ReduceKernel : public OpKernel {
   absl::Status Run(OpKernelContext* ctx) const {
     const Tensor& input = ctx->input(kInput);
     const Tensor& where = ctx->input(kWhere);
-    ReduceShapes shapes{input.shape(), where.shape(), {}, AxesOf(ctx->input(kAxes))};
+    ReduceShapes shapes{
+        input.shape(), where.shape(), {}, AxesOf(ctx->input(kAxes))};
     if (spec_.has_other()) shapes.other = ctx->input(kOther).shape();
     PartialTensorShape shape;
     std::vector<bool> is_reduced;
     TF_RETURN_IF_ERROR(InferReduce(spec_, shapes, &shape, &is_reduced));
 
     ReduceArgs args;
-    for (int d = 0, own = where.dims() - input.dims(); d < input.dims(); ++d, ++own) {
-      args.Append(input.dim_size(d), own >= 0 && where.dim_size(own) != 1, is_reduced[d]);
+    for (int d = 0, own = where.dims() - input.dims(); d < input.dims();
+         ++d, ++own) {
+      args.Append(input.dim_size(d), own >= 0 && where.dim_size(own) != 1,
+                  is_reduced[d]);
     }
     args.reduction = spec_.reduction;
     args.is_gradient = kIsGradient;
@@ -68,10 +72,10 @@ class ReduceKernel : public OpKernel {
     Tensor* out = nullptr;
     if (!args.writes_elements()) {
       TF_RETURN_IF_ERROR(AllocateOutput(ctx, 0, shape, &out));
-    } else if (kIsGradient && IsSoftmax(spec_.reduction)) {
-      TF_RETURN_IF_ERROR(ReuseOrAllocate(ctx, {kOther, kInput}, 0, input.shape(), &out));
-    } else {
-      TF_RETURN_IF_ERROR(ReuseOrAllocate(ctx, {kInput}, 0, input.shape(), &out));
+    } else if (!(kIsGradient && IsSoftmax(spec_.reduction) &&
+                 Reuse(ctx, kOther, 0, input.shape(), &out)) &&
+               !Reuse(ctx, kInput, 0, input.shape(), &out)) {
+      TF_RETURN_IF_ERROR(AllocateRecycled(ctx, 0, input.shape(), &out));
     }
     args.out = out->data();
     const KeepDenormals keep;

@@ -12,9 +12,9 @@ namespace {
 using tensorflow::PartialTensorShape;
 
 // In the order of the enum.
-constexpr const char* kNames[] = {"sum",    "mean",   "max",     "min",
-                                  "variance", "std",  "logsumexp", "argmax",
-                                  "argmin", "softmax", "log_softmax"};
+constexpr const char* kNames[] = {"sum",      "mean",    "max",        "min",
+                                  "variance", "std",     "logsumexp",  "argmax",
+                                  "argmin",   "softmax", "log_softmax"};
 
 // Whether `where` can broadcast to the dimensions of `input` from `first` on.
 bool Fits(const PartialTensorShape& where, const PartialTensorShape& input,
@@ -36,8 +36,10 @@ absl::Status CheckMask(const ReduceSpec& spec, const ReduceShapes& shapes) {
   if (Fits(shapes.where, shapes.input, missing)) return absl::OkStatus();
   const std::string remedy =
       Fits(shapes.where, shapes.input, 0)
-          ? absl::StrCat("To line it up with the first dimensions, pass mask[..., ",
-                         absl::StrJoin(std::vector<const char*>(missing, "None"), ", "), "].")
+          ? absl::StrCat(
+                "To line it up with the first dimensions, pass mask[..., ",
+                absl::StrJoin(std::vector<const char*>(missing, "None"), ", "),
+                "].")
           : "It lines up with the last dimensions, and each of its sizes must "
             "be the same or 1.";
   return absl::InvalidArgumentError(absl::StrCat(
@@ -60,7 +62,8 @@ absl::Status FindReduced(const ReduceSpec& spec, absl::Span<const int64_t> axes,
     return refuse("Pass one axis.");
   }
   for (const int64_t axis : axes) {
-    if (axis < -rank || axis >= rank) return refuse("Pass dimensions that it has.");
+    if (axis < -rank || axis >= rank)
+      return refuse("Pass dimensions that it has.");
     const int64_t d = axis < 0 ? axis + rank : axis;
     if ((*is_reduced)[d]) return refuse("Name each dimension once.");
     (*is_reduced)[d] = true;
@@ -82,7 +85,8 @@ absl::Status ReduceSpec::SetReduction(const std::string& name) {
 
 std::string ReduceSpec::function() const {
   const bool is_bare = GivesPositions(reduction) || IsSoftmax(reduction);
-  return absl::StrCat(is_bare ? "" : "reduce_", kNames[static_cast<int>(reduction)]);
+  return absl::StrCat(is_bare ? "" : "reduce_",
+                      kNames[static_cast<int>(reduction)]);
 }
 
 absl::Status InferReduce(const ReduceSpec& spec, const ReduceShapes& shapes,
@@ -102,7 +106,8 @@ absl::Status InferReduce(const ReduceSpec& spec, const ReduceShapes& shapes,
       }
     }
     if (!IsSoftmax(spec.reduction)) {
-      TF_RETURN_IF_ERROR(BuildResultShape(spec.function().c_str(), dims, &result));
+      TF_RETURN_IF_ERROR(
+          BuildResultShape(spec.function().c_str(), dims, &result));
     }
   } else if (spec.keepdims && !input.unknown_rank()) {
     result = PartialTensorShape(std::vector<int64_t>(input.dims(), -1));
@@ -111,7 +116,8 @@ absl::Status InferReduce(const ReduceSpec& spec, const ReduceShapes& shapes,
 
   *output = spec.is_gradient ? input : result;
   const PartialTensorShape wanted =
-      spec.is_gradient ? result : PartialTensorShape(absl::Span<const int64_t>());
+      spec.is_gradient ? result
+                       : PartialTensorShape(absl::Span<const int64_t>());
   if (shapes.other.IsCompatibleWith(wanted)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       spec.function(), ": ", spec.is_gradient ? "grad" : "fill_value",

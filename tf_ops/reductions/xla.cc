@@ -20,7 +20,9 @@ class ReduceLowering : public Lowering {
     OP_REQUIRES_OK(ctx, spec_.Read(ctx, kIsGradient));
   }
 
-  void Compile(XlaOpKernelContext* ctx) override { OP_REQUIRES_OK(ctx, Run(ctx)); }
+  void Compile(XlaOpKernelContext* ctx) override {
+    OP_REQUIRES_OK(ctx, Run(ctx));
+  }
 
  private:
   absl::Status Run(XlaOpKernelContext* ctx) const {
@@ -28,32 +30,40 @@ class ReduceLowering : public Lowering {
     TF_RETURN_IF_ERROR(ctx->ConstantInputReshapedToIntVector(kAxes, &axes));
     const Dims dims = DimsOf(ctx->Input(kInput));
     ReduceShapes shapes{PartialShapeOf(dims),
-                        PartialShapeOf(DimsOf(ctx->Input(kWhere))), {}, axes};
-    if (spec_.has_other()) shapes.other = PartialShapeOf(DimsOf(ctx->Input(kOther)));
+                        PartialShapeOf(DimsOf(ctx->Input(kWhere))),
+                        {},
+                        axes};
+    if (spec_.has_other())
+      shapes.other = PartialShapeOf(DimsOf(ctx->Input(kOther)));
     tensorflow::PartialTensorShape checked;
     std::vector<bool> is_reduced;
     TF_RETURN_IF_ERROR(InferReduce(spec_, shapes, &checked, &is_reduced));
 
     // What lies past a dynamic size is simply not selected.
     const StaticOperand mask = ToStaticOperand(ctx->Input(kWhere), dims);
-    std::vector<int64_t> parameters = {static_cast<int64_t>(spec_.reduction), kIsGradient,
-                                       static_cast<int64_t>(FloatTypeOf(spec_.dtype))};
+    std::vector<int64_t> parameters = {
+        static_cast<int64_t>(spec_.reduction), kIsGradient,
+        static_cast<int64_t>(FloatTypeOf(spec_.dtype))};
     Dims result;
     for (size_t d = 0; d < dims.size(); ++d) {
-      parameters.insert(parameters.end(), {dims[d].bound, mask.bounds[d] != 1, is_reduced[d]});
+      parameters.insert(parameters.end(),
+                        {dims[d].bound, mask.bounds[d] != 1, is_reduced[d]});
       if (!is_reduced[d] || IsSoftmax(spec_.reduction)) {
         result.push_back(dims[d]);
       } else if (spec_.keepdims) {
         result.emplace_back();
       }
     }
-    std::vector<XlaOp> operands = {mask.fits, WithoutSizes(ctx->Input(kInput)), mask.values};
+    std::vector<XlaOp> operands = {mask.fits, WithoutSizes(ctx->Input(kInput)),
+                                   mask.values};
     if (spec_.has_other()) {
-      operands.push_back(kIsGradient ? FitToBounds(ctx->Input(kOther), result) : ctx->Input(kOther));
+      operands.push_back(kIsGradient ? FitToBounds(ctx->Input(kOther), result)
+                                     : ctx->Input(kOther));
     }
     const Dims& output = kIsGradient ? dims : result;
-    const std::vector<XlaOp> outputs = CallHandler(
-        kReduceHandler, operands, {{ctx->output_xla_type(0), BoundsOf(output)}}, parameters);
+    const std::vector<XlaOp> outputs =
+        CallHandler(kReduceHandler, operands,
+                    {{ctx->output_xla_type(0), BoundsOf(output)}}, parameters);
     ctx->SetOutput(0, WithSizes(outputs[0], output));
     return absl::OkStatus();
   }
@@ -61,9 +71,12 @@ class ReduceLowering : public Lowering {
   ReduceSpec spec_;
 };
 
-const XlaLowering<ReduceLowering<false>> kReduce(kReduceOp, Target::kCpuOnly, {"axes"});
-const XlaLowering<ReduceLowering<true>> kReduceGrad(kReduceGradOp, Target::kCpuOnly, {"axes"});
-const XlaLowering<ReduceLowering<false>> kArgReduce(kArgReduceOp, Target::kCpuOnly, {"axes"});
+const XlaLowering<ReduceLowering<false>> kReduce(kReduceOp, Target::kCpuOnly,
+                                                 {"axes"});
+const XlaLowering<ReduceLowering<true>> kReduceGrad(kReduceGradOp,
+                                                    Target::kCpuOnly, {"axes"});
+const XlaLowering<ReduceLowering<false>> kArgReduce(kArgReduceOp,
+                                                    Target::kCpuOnly, {"axes"});
 
 }  // namespace
 }  // namespace tf_where

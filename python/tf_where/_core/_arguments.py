@@ -20,12 +20,14 @@ _RANGES = {
 
 def to_int(function: str, argument: str, value: object) -> int:
     """An integer that is known while tracing, and lies in the range of this argument."""
+    least, most, meaning = _RANGES[argument]
+    if type(value) is int and least <= value <= most:
+        return value
     known = tf.get_static_value(tf.convert_to_tensor(value)) if _shapes.is_tensor(value) else value
     if isinstance(known, np.ndarray) and known.ndim == 0:
         known = known[()]
     if isinstance(known, bool) or not isinstance(known, int | np.integer):
         raise TypeError(f"{function}: {argument} is {value!r:.60}. Pass a constant integer.")
-    least, most, meaning = _RANGES[argument]
     if not least <= int(known) <= most:
         raise ValueError(f"{function}: {argument} is {known}. Pass {meaning}.")
     return int(known)

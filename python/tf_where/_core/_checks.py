@@ -59,9 +59,8 @@ def aligned_to(
         tensor.set_shape([None] * rank)
     sizes, wanted = _shapes.shape_of(tensor), tf.convert_to_tensor(shape, tf.int64)
     if _tf_private.is_tracing_for_xla():
-        # XLA drops assertions, but its error for a reshape quotes the name.
-        allowed = tf.where(tf.equal(sizes, 1), tf.ones_like(wanted), wanted)
-        return _shapes.like(_shapes.reshape(tensor, allowed, f"{argument}_must_broadcast"), tensor)
+        # XLA drops assertions. It checks a broadcast, which it fuses and does not store.
+        return tf.broadcast_to(tensor, _shapes.as_sizes(wanted), f"{argument}_must_broadcast")
     fits = tf.reduce_all(tf.equal(sizes, 1) | tf.equal(sizes, wanted))
     message = f"{function}: {argument} does not broadcast to {target}. Their shapes are"
     return ensure(fits, message, tensor, sizes, wanted)

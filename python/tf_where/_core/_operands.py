@@ -1,7 +1,9 @@
 """Turns what users pass into tensors, by one set of dtype rules in every mode."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_where._core import _tf_private
@@ -11,8 +13,8 @@ from tf_where._core._types import TensorLike
 
 _NUMBERS = (float, int, bool)
 # Programs use a handful of constants. The limit is for those that never repeat one.
-_MAX_SCALARS = 256
-_scalars: dict[tuple[object, ...], tf.Tensor] = {}
+_MAX_CONSTANTS = 256
+_constants: dict[tuple[object, ...], tf.Tensor] = {}
 
 
 def _to_tensor(
@@ -23,19 +25,32 @@ def _to_tensor(
     return _tf_private.constant(operand.to_array(dtype, function, argument), dtype)
 
 
-def _to_scalar(value: TensorLike, dtype: tf.DType, function: str, argument: str) -> tf.Tensor:
-    """Converts a Python number. That costs more than a small select, so eager mode keeps them."""
+def _kept(key: object, make: Callable[[], tf.Tensor]) -> tf.Tensor:
+    """A constant. Making one costs more than a small op, so eager mode keeps them."""
     placement = _tf_private.eager_placement()
+    constant = _constants.get((key, placement))
+    if constant is None:
+        constant = make()
+        if placement is not None:
+            if len(_constants) >= _MAX_CONSTANTS:
+                _constants.clear()
+            _constants[key, placement] = constant
+    return constant
+
+
+def _to_scalar(value: TensorLike, dtype: tf.DType, function: str, argument: str) -> tf.Tensor:
+    """Converts a Python number."""
+
+    def make() -> tf.Tensor:
+        return _to_tensor(classify(value, function, argument), dtype, function, argument)
+
     # Unlike the value, its repr tells 1 from True and 0.0 from -0.0. NaNs all look alike.
-    key = repr(value), dtype, placement
-    scalar = _scalars.get(key)
-    if scalar is None:
-        scalar = _to_tensor(classify(value, function, argument), dtype, function, argument)
-        if placement is not None and value == value:
-            if len(_scalars) >= _MAX_SCALARS:
-                _scalars.clear()
-            _scalars[key] = scalar
-    return scalar
+    return _kept((repr(value), dtype), make) if value == value else make()
+
+
+def to_small_vector(integers: tuple[int, ...]) -> tf.Tensor:
+    """An int64 constant, such as the axes of a reduction."""
+    return _kept(integers, lambda: _tf_private.constant(np.array(integers, np.int64), tf.int64))
 
 
 def to_values(function: str, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -21,7 +21,8 @@ def is_known(sizes: object) -> bool:
 
 def rank_of(tensor: tf.Tensor) -> Rank:
     """The number of dimensions."""
-    return tf.rank(tensor) if tensor.shape.rank is None else tensor.shape.rank
+    rank = tensor.shape.rank
+    return tf.rank(tensor) if rank is None else rank
 
 
 def resolve_axis(axis: Rank, rank: Rank) -> Rank:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_where._core import _dtypes, _shapes, _tf_private
+from tf_where._core import _dtypes, _operands, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
@@ -11,11 +11,11 @@ from tf_where._reductions import stock
 from tf_where._select.native import select
 
 
-def _listed(axes: Axes, x: tf.Tensor) -> tuple[int, ...] | tf.Tensor:
-    if axes is not None:
-        return axes
-    rank = _shapes.rank_of(x)
-    return tuple(range(rank)) if isinstance(rank, int) else tf.cast(tf.range(rank), tf.int64)
+def _listed(axes: Axes, x: tf.Tensor) -> tf.Tensor:
+    if axes is None:
+        rank = _shapes.rank_of(x)
+        axes = tuple(range(rank)) if isinstance(rank, int) else tf.cast(tf.range(rank), tf.int64)
+    return _operands.to_small_vector(axes) if isinstance(axes, tuple) else axes
 
 
 @twin_of(stock.reduce, OnGpu.NEVER, _dtypes.REAL)

@@ -35,12 +35,19 @@ def _worst(dtype: tf.DType, is_max: bool) -> float:
     return -math.inf if is_max else math.inf
 
 
+def _best(slices: Slices, kept: tf.Tensor, is_max: bool) -> tf.Tensor:
+    """The maximum or the minimum. It passes a NaN on, which XLA's own does not."""
+    best = slices.fold(tf.reduce_max if is_max else tf.reduce_min, kept)
+    if not kept.dtype.is_floating:
+        return best
+    has_nan = slices.fold(tf.reduce_any, tf.not_equal(kept, kept))
+    return best * select(~has_nan, tf.ones([], kept.dtype), math.nan)
+
+
 def _extreme(slices: Slices, is_max: bool) -> _Filled:
     dtype, count = slices.values.dtype, slices.count()
     worst = _worst(dtype, is_max)
-    best = slices.fold(
-        tf.reduce_max if is_max else tf.reduce_min, slices.keep(slices.values, worst)
-    )
+    best = _best(slices, slices.keep(slices.values, worst), is_max)
     if dtype.is_floating:
         # At that infinity the unselected elements tie too, and take their share of the gradient.
         length = tf.cast(slices.length(slices.values), dtype)
@@ -70,7 +77,7 @@ class _Exponentials:
 
     def __init__(self, slices: Slices) -> None:
         values = slices.keep(slices.values, -math.inf)
-        self.top = tf.stop_gradient(slices.fold(tf.reduce_max, values))
+        self.top = _best(slices, tf.stop_gradient(values), True)
         self.is_empty = tf.equal(self.top, -math.inf)
         self.shifted = values - select(~self.is_empty, self.top, 0)
         self.terms = tf.exp(self.shifted)
@@ -166,7 +173,7 @@ def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str) -> tf.Te
     values = tf.cast(x, tf.int32) if x.dtype == tf.bool else x
     values, is_max = tf.stop_gradient(slices.like_values(values)), reduction == "argmax"
     kept = slices.keep(values, _worst(values.dtype, is_max))
-    is_best = tf.equal(kept, slices.fold(tf.reduce_max if is_max else tf.reduce_min, kept))
+    is_best = tf.equal(kept, _best(slices, kept, is_max))
     if values.dtype.is_floating:
         is_best |= tf.not_equal(kept, kept)
     # `tf.argmax` promises nothing about ties, and refuses an empty axis.

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_where._core import _bits, _dtypes
+from tf_where._core import _bits, _dtypes, _tf_private
 
 
 def is_nonzero(x: tf.Tensor) -> tf.Tensor:
@@ -23,4 +23,5 @@ def is_nonzero(x: tf.Tensor) -> tf.Tensor:
 
 def plain_bools(mask: tf.Tensor) -> tf.Tensor:
     """The same bools with bytes of 0 and 1, which stock logic and casts rely on."""
-    return tf.cast(mask, tf.int32) > 0
+    # XLA would drop the comparison of wider integers, and TFLite has none of bytes.
+    return tf.cast(mask, tf.uint8 if _tf_private.is_tracing_for_xla() else tf.int32) > 0

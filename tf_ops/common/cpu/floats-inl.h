@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "hwy/highway.h"
 #include "tf_ops/common/float_type.h"
@@ -64,7 +65,8 @@ template <typename D>
 HWY_INLINE hn::Mask<D> LoadIsFalse(D d, const uint8_t* mask) {
   const hn::RebindToUnsigned<D> words;
   const auto bytes = hn::LoadU(hn::Rebind<uint8_t, D>(), mask);
-  return hn::RebindMask(d, hn::Eq(hn::PromoteTo(words, bytes), hn::Zero(words)));
+  return hn::RebindMask(d,
+                        hn::Eq(hn::PromoteTo(words, bytes), hn::Zero(words)));
 }
 
 // Calls `step(d, i)` on vectors that cover [0, size). The last may overlap the
@@ -97,10 +99,28 @@ constexpr auto ExpPolynomial() {
   }
 }
 
-// e^x for x <= 0 or NaN, within 3 units of the last place. A result that would
-// be denormal is 0. TensorFlow's copy of Highway lacks the math library.
-template <typename V>
-HWY_INLINE V Exp(V x) {
+template <typename Fn, size_t... kIndices>
+HWY_INLINE HWY_FLATTEN void UnrolledOver(
+    const Fn& fn, std::index_sequence<kIndices...> /*all*/) {
+  (fn(kIndices), ...);
+}
+
+// Calls `fn(i)` for each i below `kCount`, with no loop, so that small arrays
+// of vectors stay in registers.
+template <size_t kCount, typename Fn>
+HWY_INLINE void Unrolled(const Fn& fn) {
+  UnrolledOver(fn, std::make_index_sequence<kCount>());
+}
+
+// An exponential is one long chain of operations. A CPU keeps its units busy
+// only if this many chains advance side by side.
+inline constexpr size_t kExpChains = 4;
+
+// Replaces each x with e^x, for x <= 0 or NaN, within 3 units of the last
+// place. A result that would be denormal is 0. TensorFlow's copy of Highway
+// lacks the math library.
+template <typename V, size_t kCount>
+HWY_INLINE void ExpEach(V (&x)[kCount]) {
   using S = hn::TFromV<V>;
   const hn::DFromV<V> d;
   constexpr bool kIsFloat = sizeof(S) == 4;
@@ -114,21 +134,39 @@ HWY_INLINE V Exp(V x) {
   constexpr auto kLn2Low = static_cast<S>(1.4286068203094172321e-6);
   constexpr auto kLog2E = static_cast<S>(1.4426950408889634074);
   constexpr S kSmallest = kIsFloat ? -87.25 : -708.25;
-  constexpr auto kPolynomial = ExpPolynomial<S>();
+  static constexpr auto kPolynomial = ExpPolynomial<S>();
 
-  const V rounded = hn::MulAdd(x, hn::Set(d, kLog2E), hn::Set(d, kRound));
-  const V n = hn::Sub(rounded, hn::Set(d, kRound));
-  const V r = hn::NegMulAdd(n, hn::Set(d, kLn2Low),
-                            hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
-  V sum = hn::Set(d, kPolynomial[0]);
-  HWY_UNROLL(16)
-  for (size_t k = 1; k < kPolynomial.size(); ++k) {
-    sum = hn::MulAdd(sum, r, hn::Set(d, kPolynomial[k]));
-  }
-  const auto bits = hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), rounded);
-  const V power = hn::BitCast(d, hn::ShiftLeft<kFraction>(bits));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, kSmallest)),
-                            hn::Mul(sum, power));
+  V rounded[kCount];
+  V r[kCount];
+  V sum[kCount];
+  Unrolled<kCount>([&](size_t i) HWY_ATTR {
+    rounded[i] = hn::MulAdd(x[i], hn::Set(d, kLog2E), hn::Set(d, kRound));
+  });
+  Unrolled<kCount>([&](size_t i) HWY_ATTR {
+    const V n = hn::Sub(rounded[i], hn::Set(d, kRound));
+    r[i] = hn::NegMulAdd(n, hn::Set(d, kLn2Low),
+                         hn::NegMulAdd(n, hn::Set(d, kLn2High), x[i]));
+    const auto bits =
+        hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), rounded[i]);
+    rounded[i] = hn::BitCast(d, hn::ShiftLeft<kFraction>(bits));
+    sum[i] = hn::Set(d, kPolynomial[0]);
+  });
+  Unrolled<kPolynomial.size() - 1>([&](size_t k) HWY_ATTR {
+    Unrolled<kCount>([&](size_t i) HWY_ATTR {
+      sum[i] = hn::MulAdd(sum[i], r[i], hn::Set(d, kPolynomial[k + 1]));
+    });
+  });
+  Unrolled<kCount>([&](size_t i) HWY_ATTR {
+    x[i] = hn::IfThenZeroElse(hn::Lt(x[i], hn::Set(d, kSmallest)),
+                              hn::Mul(sum[i], rounded[i]));
+  });
+}
+
+template <typename V>
+HWY_INLINE V Exp(V x) {
+  V one[] = {x};
+  ExpEach(one);
+  return one[0];
 }
 
 }  // namespace tf_where::cpu::HWY_NAMESPACE

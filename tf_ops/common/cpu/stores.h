@@ -8,6 +8,8 @@
 namespace tf_where::cpu {
 
 inline constexpr int kCacheLine = 64;
+// About what the memory delivers while one load waits for it.
+inline constexpr int64_t kPrefetchBytes = 2048;
 
 enum class Stores : uint8_t {
   kCached,
@@ -27,12 +29,12 @@ void FinishStores(Stores stores);
 // long as a select does.
 void PreferHugePages(void* result, int64_t bytes);
 
-// The hardware's own prefetcher stops at each page. This looks half a page on,
+// The hardware's own prefetcher stops at each page. This looks further on,
 // where there need be no data.
-inline void PrefetchAhead(const void* address) {
+inline void PrefetchAhead(const void* address, int64_t bytes = kPrefetchBytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(
-      reinterpret_cast<uintptr_t>(address) + 2048));
+      reinterpret_cast<uintptr_t>(address) + bytes));
 }
 
 }  // namespace tf_where::cpu

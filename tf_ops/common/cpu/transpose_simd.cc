@@ -52,7 +52,8 @@ void Transpose(const void* in, int64_t rows, int64_t columns, int64_t in_pitch,
   for (int64_t i = (rows - 1) / kSide * kSide; i >= 0; i -= kSide) {
     const S* from[kSide];
     for (int64_t k = 0; k < kSide; ++k) {
-      from[k] = static_cast<const S*>(in) + std::min(i + k, rows - 1) * in_pitch;
+      from[k] =
+          static_cast<const S*>(in) + std::min(i + k, rows - 1) * in_pitch;
     }
     S* to = static_cast<S*>(out) + i;
     int64_t j = 0;

@@ -62,18 +62,21 @@ inline absl::Status AllocateOutput(OpKernelContext* ctx, int output,
   return ctx->allocate_output(output, known, result);
 }
 
-// Makes an output, in the buffer of the first of `reusable` inputs that has as
-// many elements and no other user.
+// Makes an output in the buffer of an input, if that has as many elements and
+// no other user.
+inline bool Reuse(OpKernelContext* ctx, int input, int output,
+                  const TensorShape& shape, Tensor** result) {
+  // Other kernels expect every output to be aligned.
+  return ctx->input(input).IsAligned() &&
+         ctx->forward_input_to_output_with_shape(input, output, shape, result);
+}
+
 inline absl::Status ReuseOrAllocate(OpKernelContext* ctx,
                                     std::initializer_list<int> reusable,
                                     int output, const TensorShape& shape,
                                     Tensor** result) {
   for (const int input : reusable) {
-    // Other kernels expect every output to be aligned.
-    if (ctx->input(input).IsAligned() &&
-        ctx->forward_input_to_output_with_shape(input, output, shape, result)) {
-      return absl::OkStatus();
-    }
+    if (Reuse(ctx, input, output, shape, result)) return absl::OkStatus();
   }
   return ctx->allocate_output(output, shape, result);
 }

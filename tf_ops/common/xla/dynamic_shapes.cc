@@ -198,7 +198,8 @@ StaticOperand ToStaticOperand(XlaOp array, const Dims& dims) {
     if (dim.is_one() || !(dim.is_dynamic() || dims[d].is_dynamic())) continue;
     const XlaOp size = dim.SizeIn(builder);
     fits = fits & (IsOne(size) | xla::Eq(size, dims[d].SizeIn(builder)));
-    if (!dim.is_dynamic()) array = Resize(array, d - first, dim.bound, dims[d].bound);
+    if (!dim.is_dynamic())
+      array = Resize(array, d - first, dim.bound, dims[d].bound);
   }
   return {ZeroPadding(BroadcastToBounds(array, first, expanded), expanded),
           BoundsOf(expanded), fits};

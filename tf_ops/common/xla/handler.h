@@ -70,15 +70,14 @@ class Handler {
     }
     call.parameters.assign(parameters.begin(), parameters.end());
     AllocatorMemory memory(tsl::cpu_allocator());
-    call.workers = {
-        static_cast<int>(pool.num_threads()),
-        [&pool](std::function<void()> work) {
-          pool.Schedule([work = std::move(work)] {
-            const KeepDenormals keep;
-            work();
-          });
-        },
-        &memory};
+    call.workers = {static_cast<int>(pool.num_threads()),
+                    [&pool](std::function<void()> work) {
+                      pool.Schedule([work = std::move(work)] {
+                        const KeepDenormals keep;
+                        work();
+                      });
+                    },
+                    &memory};
     const KeepDenormals keep;
     try {
       const absl::Status status = kRun(call);

@@ -58,8 +58,8 @@ HWY_INLINE Vec<S> Result(const Moments<S>& moments, const Parameters<S>& p,
 template <typename S>
 HWY_INLINE Vec<S> Result(const Exponentials<S>& e, const Parameters<S>& p,
                          bool has_rows) {
-  const Vec<S> log =
-      Log<S>(hn::IfThenElse(hn::IsFinite(e.top), e.sum.value, All<S>(1)), has_rows);
+  const Vec<S> log = Log<S>(
+      hn::IfThenElse(hn::IsFinite(e.top), e.sum.value, All<S>(1)), has_rows);
   return hn::IfThenElse(e.IsEmpty(), All(p.fill), hn::Add(e.top, log));
 }
 
@@ -77,10 +77,12 @@ template <typename S>
 HWY_INLINE void Elements(const Strip<S>& strip, const Extreme<S, true>& extreme,
                          const Parameters<S>& p) {
   const Vec<S> wanted = hn::Xor(extreme.top, SignOf<S>(p.reduction));
-  const Vec<S> share = hn::Div(strip.OfSlices(p.slice_grads), extreme.ties.value);
+  const Vec<S> share =
+      hn::Div(strip.OfSlices(p.slice_grads), extreme.ties.value);
   const Vec<S> others = hn::IfThenElseZero(hn::IsNaN(wanted), wanted);
   strip.Write([&](const Step<S>& step) HWY_ATTR {
-    return step.Keep(hn::IfThenElse(hn::Eq(step.values, wanted), share, others));
+    return step.Keep(
+        hn::IfThenElse(hn::Eq(step.values, wanted), share, others));
   });
 }
 
@@ -102,21 +104,26 @@ HWY_INLINE void Elements(const Strip<S>& strip, const Moments<S>& moments,
 }
 
 // Writes `fn(step, numerator * softmax)`, or 0 in a slice with no softmax.
-template <typename S, typename Fn>
-HWY_INLINE void WriteWithSoftmax(const Strip<S>& strip, const Exponentials<S>& e,
-                                 Vec<S> numerator, bool is_whole, const Fn& fn) {
+// With `kIsPlain`, `fn` returns its second argument.
+template <bool kIsPlain, typename S, typename Fn>
+HWY_INLINE void WriteWithSoftmax(const Strip<S>& strip,
+                                 const Exponentials<S>& e, Vec<S> numerator,
+                                 bool is_whole, const Fn& fn) {
   const Mask<S> is_empty = e.IsEmpty();
   const Vec<S> factor = hn::Div(numerator, e.sum.value);
   const auto result = [&](const Step<S>& step, Vec<S> term) HWY_ATTR {
     return hn::IfThenZeroElse(hn::Or(step.is_unselected, is_empty),
                               fn(step, hn::Mul(term, factor)));
   };
-  if (is_whole) {
+  if (kIsPlain && is_whole && hn::AllTrue(Tag<S>(), hn::IsFinite(factor))) {
+    strip.Write([&](const Step<S>& step)
+                    HWY_ATTR { return hn::Mul(strip.Out(step), factor); });
+  } else if (is_whole) {
     strip.Write([&](const Step<S>& step)
                     HWY_ATTR { return result(step, strip.Out(step)); });
   } else {
-    strip.Write([&](const Step<S>& step) HWY_ATTR {
-      return result(step, Exp(hn::Sub(step.values, e.top)));
+    strip.ForEachExp(e.top, [&](const Step<S>& step, Vec<S> term) HWY_ATTR {
+      strip.SetOut(step, result(step, term));
     });
   }
 }
@@ -125,8 +132,8 @@ template <typename S>
 HWY_INLINE void Elements(const Strip<S>& strip, const Exponentials<S>& e,
                          const Parameters<S>& p) {
   if (p.reduction == Reduction::kLogSoftmax) {
-    const Vec<S> log = Log<S>(hn::IfThenElse(e.IsEmpty(), All<S>(1), e.sum.value),
-                              strip.is_row());
+    const Vec<S> log = Log<S>(
+        hn::IfThenElse(e.IsEmpty(), All<S>(1), e.sum.value), strip.is_row());
     const Mask<S> is_empty = e.IsEmpty();
     const Vec<S> fill = All(p.fill);
     strip.Write([&](const Step<S>& step) HWY_ATTR {
@@ -139,8 +146,8 @@ HWY_INLINE void Elements(const Strip<S>& strip, const Exponentials<S>& e,
   const Vec<S> numerator = p.reduction == Reduction::kSoftmax
                                ? All<S>(1)
                                : strip.OfSlices(p.slice_grads);
-  WriteWithSoftmax(strip, e, numerator, p.is_whole,
-                   [](const Step<S>&, Vec<S> v) HWY_ATTR { return v; });
+  WriteWithSoftmax<true>(strip, e, numerator, p.is_whole,
+                         [](const Step<S>&, Vec<S> v) HWY_ATTR { return v; });
 }
 
 // The gradient of a softmax, whose values here are its results.
@@ -157,11 +164,13 @@ HWY_INLINE void Elements(const Strip<S>& strip, const Expectation<S>& mean,
 
 // The gradient of a log-softmax.
 template <typename S>
-HWY_INLINE void Elements(const Strip<S>& strip, const ExponentialsAndGrads<S>& e,
+HWY_INLINE void Elements(const Strip<S>& strip,
+                         const ExponentialsAndGrads<S>& e,
                          const Parameters<S>& p) {
-  WriteWithSoftmax(strip, e.exponentials, e.grads.value, p.is_whole,
-                   [&](const Step<S>& step, Vec<S> v)
-                       HWY_ATTR { return hn::Sub(strip.Grads(step), v); });
+  WriteWithSoftmax<false>(strip, e.exponentials, e.grads.value, p.is_whole,
+                          [&](const Step<S>& step, Vec<S> v) HWY_ATTR {
+                            return hn::Sub(strip.Grads(step), v);
+                          });
 }
 
 // The steps of a formula, as loops over strips.
@@ -172,8 +181,8 @@ struct Loops {
   static HWY_INLINE Summary Load(const S* summaries, int64_t strip) {
     return reinterpret_cast<const Summary*>(summaries)[strip];
   }
-  static HWY_INLINE void Store(const Summary& summary, bool merges, S* summaries,
-                               int64_t strip) {
+  static HWY_INLINE void Store(const Summary& summary, bool merges,
+                               S* summaries, int64_t strip) {
     Summary& stored = reinterpret_cast<Summary*>(summaries)[strip];
     if (merges) {
       stored.Merge(summary);
@@ -190,7 +199,8 @@ struct Loops {
     }
   }
 
-  static void Merge(bool has_rows, int64_t slices, const S* later, S* summaries) {
+  static void Merge(bool has_rows, int64_t slices, const S* later,
+                    S* summaries) {
     for (int64_t i = 0; i < Strip<S>::CountOf(has_rows, slices); ++i) {
       Store(Load(later, i), true, summaries, i);
     }
@@ -208,9 +218,10 @@ struct Loops {
         hn::Store(summary.low, Tag<S>(), low);
         for (int64_t k = 0; k < per_strip; ++k) {
           const int64_t position =
-              std::isinf(low[k]) ? -1
-                                 : static_cast<int64_t>(high[k]) * Summary::kBase +
-                                       static_cast<int64_t>(low[k]);
+              std::isinf(low[k])
+                  ? -1
+                  : static_cast<int64_t>(high[k]) * Summary::kBase +
+                        static_cast<int64_t>(low[k]);
           std::memcpy(static_cast<int64_t*>(results) + i * per_strip + k,
                       &position, sizeof(position));
         }
@@ -229,8 +240,12 @@ struct Loops {
     }
   }
 
-  static Formula<S> ForSlices() { return {Summarize, Merge, Finish, nullptr, true}; }
-  static Formula<S> ForElements() { return {Summarize, Merge, nullptr, Write, true}; }
+  static Formula<S> ForSlices() {
+    return {Summarize, Merge, Finish, nullptr, true};
+  }
+  static Formula<S> ForElements() {
+    return {Summarize, Merge, nullptr, Write, true};
+  }
 };
 
 template <typename S>

@@ -21,7 +21,8 @@ bool AreFalse(const uint8_t* bytes) {
 MaskPiece Trimmed(const uint8_t* bytes, int64_t size) {
   constexpr int kStep = 16;
   int64_t first = 0;
-  while (first + kStep <= size && AreFalse<kStep>(bytes + first)) first += kStep;
+  while (first + kStep <= size && AreFalse<kStep>(bytes + first))
+    first += kStep;
   int64_t last = size;
   if (size >= kStep && AreFalse<kStep>(bytes + size - kStep)) {
     last -= size % kStep;
@@ -46,7 +47,8 @@ MaskReader::MaskReader(const BroadcastPlan& plan, const uint8_t* mask)
   }
 }
 
-MaskPiece MaskReader::Read(int64_t begin, int64_t limit, uint8_t* buffer) const {
+MaskPiece MaskReader::Read(int64_t begin, int64_t limit,
+                           uint8_t* buffer) const {
   const auto length = static_cast<int64_t>(run_.value());
   const auto run = static_cast<int64_t>(run_.Quotient(begin));
   const int64_t skipped = begin - run * length;
@@ -72,9 +74,11 @@ void MaskReader::WriteOut(int64_t run, int64_t size, uint8_t* buffer) const {
     if (run_varies_) {
       uint8_t pattern[kShortRun] = {};
       std::memcpy(pattern, start, length);
-      for (; at < end; at += length) std::memcpy(buffer + at, pattern, kShortRun);
+      for (; at < end; at += length)
+        std::memcpy(buffer + at, pattern, kShortRun);
     } else {
-      for (; at < end; at += length) std::memset(buffer + at, *start++, kShortRun);
+      for (; at < end; at += length)
+        std::memset(buffer + at, *start++, kShortRun);
     }
     run = next;
   }

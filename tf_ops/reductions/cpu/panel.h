@@ -4,7 +4,10 @@
 #ifndef TF_OPS_REDUCTIONS_CPU_PANEL_H_
 #define TF_OPS_REDUCTIONS_CPU_PANEL_H_
 
+#include <algorithm>
 #include <cstdint>
+
+#include "tf_ops/reductions/cpu/layout.h"
 
 namespace tf_where::cpu {
 
@@ -20,13 +23,25 @@ struct Span {
   int64_t last = 0;
 };
 
+// Where the next tile lies in the input and in the mask. A long pass over a
+// panel prefetches it, so that the memory works in the meantime.
+struct Upcoming {
+  const uint8_t* values = nullptr;
+  const uint8_t* mask = nullptr;
+  int64_t width = 0;
+};
+
 // A strip is a sequence of vectors, its steps. In a panel of rows, a strip is
 // one slice. In a panel of columns, each of its lanes is one.
 template <typename S>
 struct Panel {
   bool has_rows;
+  // If so, a strip is one step of running values, and `grads` has their
+  // weights.
+  bool is_folded;
   int64_t slices;
-  // Elements from one row to the next, or from one step of a column to the next.
+  // Elements from one row to the next, or from one step of a column to the
+  // next.
   int64_t pitch;
   // For rows: the whole vectors of each that are in the panel.
   const Span* spans;
@@ -38,7 +53,15 @@ struct Panel {
   const S* values;
   const S* grads;  // Only for a softmax, whose gradient has one for each value.
   S* out;
+  Upcoming upcoming;
 };
+
+// `first` and `last` are multiples of the padding.
+template <typename S>
+void Fill(S* values, int64_t first, int64_t last, S value) {
+  for (; first < last; first += kPadding)
+    std::fill_n(values + first, kPadding, value);
+}
 
 }  // namespace tf_where::cpu
 

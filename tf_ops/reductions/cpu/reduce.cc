@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
 
 #include "tf_ops/common/cpu/scratch.h"
+#include "tf_ops/reductions/cpu/folder.h"
 #include "tf_ops/reductions/cpu/formula.h"
 #include "tf_ops/reductions/cpu/stage.h"
 
@@ -23,12 +23,15 @@ class Worker {
  public:
   Worker(const Problem& problem, const Formula<S>& formula)
       : stage_(problem),
+        folder_(problem),
+        folds_(Folder<S>::Serves(problem)),
         layout_(problem.layout),
         args_(problem.args),
         formula_(formula),
-        parameters_{args_.reduction, 0, nullptr, layout_.tiles_per_group() == 1} {
+        parameters_{args_.reduction, 0, nullptr,
+                    layout_.tiles_per_group() == 1} {
     if (!args_.is_gradient && !GivesPositions(args_.reduction)) {
-      problem.loops.stage(args_.other, nullptr, &parameters_.fill, 1);
+      problem.loops.stage({args_.other, nullptr, 1}, &parameters_.fill);
     }
   }
 
@@ -40,6 +43,7 @@ class Worker {
   // Of the tiles from `begin` to `end`, in the group that starts with `first`.
   void Summarize(const Tile& first, int64_t begin, int64_t end, S* summaries) {
     if (formula_.summarize == nullptr) return;
+    if (folds_) return Fold(first, begin, end, summaries);
     for (int64_t i = begin; i < end; ++i) {
       panel_ = &stage_.Load(layout_.TileOf(first, i));
       if (i > begin && !panel_->has_rows && panel_->steps == 0) continue;
@@ -59,21 +63,52 @@ class Worker {
     stage_.StoreSlices(first);
   }
 
-  void Write(const Tile& first, int64_t begin, int64_t end, const S* summaries) {
+  void Write(const Tile& first, int64_t begin, int64_t end,
+             const S* summaries) {
     if (!IsSoftmax(args_.reduction)) {
       parameters_.slice_grads = stage_.LoadSliceGrads(first);
     }
-    const bool is_loaded = parameters_.is_whole && formula_.summarize != nullptr;
-    const S blank = args_.reduction == Reduction::kLogSoftmax ? parameters_.fill : 0;
+    if (folds_) {
+      formula_.write(folder_.Start(first), parameters_, summaries);
+      folder_.Round();
+      for (int64_t i = begin; i < end; ++i)
+        folder_.Spread(layout_.TileOf(first, i));
+      return;
+    }
+    const bool is_loaded =
+        parameters_.is_whole && formula_.summarize != nullptr;
+    const S blank =
+        args_.reduction == Reduction::kLogSoftmax ? parameters_.fill : 0;
     for (int64_t i = begin; i < end; ++i) {
       const Tile tile = layout_.TileOf(first, i);
-      formula_.write(is_loaded ? *panel_ : stage_.Load(tile), parameters_, summaries);
+      formula_.write(is_loaded ? *panel_ : stage_.Load(tile), parameters_,
+                     summaries);
       stage_.StoreElements(tile, blank);
     }
   }
 
  private:
+  // A running value of a column takes in about this many rows before it joins
+  // the summary. More would add to its rounding error, and fewer to the time.
+  static constexpr int64_t kFoldedRows = 128;
+
+  void Fold(const Tile& first, int64_t begin, int64_t end, S* summaries) {
+    for (int64_t i = begin; i < end;) {
+      const Panel<S>& panel = folder_.Start(first);
+      const bool merges = i > begin;
+      const int64_t tiles =
+          panel.has_rows ? 1
+                         : std::max<int64_t>(1, kFoldedRows / first.box.along);
+      for (const int64_t last = std::min(end, i + tiles); i < last; ++i) {
+        folder_.Fold(layout_.TileOf(first, i));
+      }
+      formula_.summarize(panel, args_.reduction, merges, summaries);
+    }
+  }
+
   Stage<S> stage_;
+  Folder<S> folder_;
+  const bool folds_;
   const Layout& layout_;
   const ReduceArgs& args_;
   const Formula<S>& formula_;
@@ -140,7 +175,8 @@ void ReduceInChunks(const Problem& problem, const Formula<S>& formula,
   if (formula.summarize != nullptr) {
     for_each_chunk([&](Worker<S>& worker, int64_t group, int64_t chunk,
                        int64_t begin, int64_t end) {
-      worker.Summarize(layout.FirstTile(group), begin, end, summaries(group, chunk));
+      worker.Summarize(layout.FirstTile(group), begin, end,
+                       summaries(group, chunk));
     });
     for (int64_t group = 0; group < layout.groups(); ++group) {
       const Tile first = layout.FirstTile(group);
@@ -178,7 +214,8 @@ void FillEmptySlices(const ReduceArgs& args) {
     if (GivesPositions(args.reduction)) {
       static_cast<int64_t*>(args.out)[i] = -1;
     } else {
-      std::memcpy(static_cast<uint8_t*>(args.out) + i * width, args.other, width);
+      std::memcpy(static_cast<uint8_t*>(args.out) + i * width, args.other,
+                  width);
     }
   }
 }

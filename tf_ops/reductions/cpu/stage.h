@@ -7,50 +7,10 @@
 #include <cstdint>
 #include <cstring>
 
-#include "tf_ops/common/cpu/blend.h"
-#include "tf_ops/common/cpu/stores.h"
-#include "tf_ops/common/cpu/transpose.h"
-#include "tf_ops/common/integers.h"
-#include "tf_ops/reductions/args.h"
-#include "tf_ops/reductions/cpu/layout.h"
-#include "tf_ops/reductions/cpu/mask_reader.h"
 #include "tf_ops/reductions/cpu/panel.h"
-#include "tf_ops/reductions/cpu/staging.h"
+#include "tf_ops/reductions/cpu/problem.h"
 
 namespace tf_where::cpu {
-
-// What the threads of one call share.
-struct Problem {
-  Problem(const ReduceArgs& args, bool reads_values)
-      : args(args), reads_values(reads_values) {}
-
-  const ReduceArgs& args;
-  const bool reads_values;
-  const int64_t width = WidthOf(args.type);
-  const bool has_element_grads = args.is_gradient && IsSoftmax(args.reduction);
-  const Layout layout{args.plan};
-  const MaskReader mask{args.plan, args.mask};
-  const StagingLoops loops = ChooseStagingLoops(args.type);
-  const TransposeFn transpose = ChooseTranspose(SumWidthOf(args.type));
-  const Stores stores = ChooseResultStores();
-  const BlendFn copy =
-      ChooseBlend(WidthOf(args.type), {true, false, true}, stores);
-
- private:
-  Stores ChooseResultStores() const {
-    // In place, each line of the result has just been read into the cache.
-    const bool is_cached =
-        (args.out == args.input && reads_values) || args.out == args.other;
-    if (is_cached || !args.writes_elements()) return Stores::kCached;
-    const int64_t bytes = args.plan.size * width;
-    const Box& tile = layout.largest_tile();
-    int64_t run = tile.size();
-    if (layout.kind() == Layout::Kind::kRows) run = tile.along;
-    if (layout.kind() == Layout::Kind::kColumns) run = tile.inner;
-    return ChooseStores(bytes * ((reads_values ? 1 : 0) + (has_element_grads ? 1 : 0)),
-                        bytes, run * width);
-  }
-};
 
 template <typename S>
 class Stage {
@@ -66,13 +26,15 @@ class Stage {
     panel_.slices = kind_ == Kind::kShortSlices
                         ? box.inner * RoundUp(box.across, kPadding)
                         : box.slices();
-    panel_.pitch = RoundUp(panel_.has_rows ? box.along : panel_.slices, kPadding);
+    panel_.pitch =
+        RoundUp(panel_.has_rows ? box.along : panel_.slices, kPadding);
     panel_.origin = tile.origin;
     return panel_;
   }
 
   const Panel<S>& Load(const Tile& tile) {
     Shape(tile);
+    NoteUpcoming(tile);
     if (kind_ == Kind::kRows) {
       LoadRows(tile);
     } else if (kind_ == Kind::kColumns) {
@@ -115,11 +77,12 @@ class Stage {
     const Box& box = tile.box;
     const bool transposes = AreSlicesTransposed(box);
     S* loaded = transposes ? temporary_ : slice_values_;
-    problem_.loops.stage(At(problem_.args.other, tile.first_slice), nullptr,
-                         loaded, box.slices());
+    problem_.loops.stage({problem_.At(problem_.args.other, tile.first_slice),
+                          nullptr, box.slices()},
+                         loaded);
     if (transposes) {
-      problem_.transpose(loaded, box.across, box.inner, box.inner, slice_values_,
-                         RoundUp(box.across, kPadding));
+      problem_.transpose(loaded, box.across, box.inner, box.inner,
+                         slice_values_, RoundUp(box.across, kPadding));
     }
     return slice_values_;
   }
@@ -133,15 +96,16 @@ class Stage {
     const S* results = out_;
     if (AreSlicesTransposed(box)) {
       ChooseTranspose(are_positions ? sizeof(int64_t) : sizeof(S))(
-          out_, box.inner, box.across, RoundUp(box.across, kPadding), temporary_,
-          box.inner);
+          out_, box.inner, box.across, RoundUp(box.across, kPadding),
+          temporary_, box.inner);
       results = temporary_;
     }
     if (are_positions) {
       std::memcpy(static_cast<int64_t*>(problem_.args.out) + tile.first_slice,
                   results, box.slices() * sizeof(int64_t));
     } else {
-      problem_.loops.round(results, OutAt(tile.first_slice), box.slices());
+      problem_.loops.round(results, problem_.OutAt(tile.first_slice),
+                           box.slices());
     }
   }
 
@@ -155,17 +119,18 @@ class Stage {
     if (first >= last) return;
     std::memset(values + first, kUnselectedByte, (last - first) * sizeof(S));
   }
-  static void Fill(S* values, int64_t first, int64_t last, S value) {
-    for (; first < last; first += kPadding) {
-      std::fill_n(values + first, kPadding, value);
-    }
-  }
 
-  const uint8_t* At(const void* tensor, int64_t offset) const {
-    return static_cast<const uint8_t*>(tensor) + offset * problem_.width;
-  }
-  uint8_t* OutAt(int64_t offset) const {
-    return static_cast<uint8_t*>(problem_.args.out) + offset * problem_.width;
+  void NoteUpcoming(const Tile& tile) {
+    const ReduceArgs& args = problem_.args;
+    const int64_t next =
+        std::min(tile.offset + tile.box.size(), args.plan.size - 1);
+    const bool follows = tile.box.inner == problem_.layout.whole().inner;
+    // Where there is nothing to fetch, the panel itself stands in.
+    const auto* idle = reinterpret_cast<const uint8_t*>(values_);
+    panel_.upcoming = {
+        follows ? problem_.At(args.input, next) : idle,
+        follows && problem_.mask_ahead > 0 ? args.mask + next : idle,
+        problem_.width};
   }
 
   bool AreSlicesTransposed(const Box& box) const {
@@ -180,32 +145,31 @@ class Stage {
   // Stages consecutive elements, but for those at either end that the mask
   // rejects. It returns the rest, which it pads to whole vectors.
   Span LoadRun(int64_t offset, int64_t size, S* values, S* grads) {
-    const ReduceArgs& args = problem_.args;
     const StagingLoops& loops = problem_.loops;
-    const auto stage = problem_.reads_values ? loops.stage : loops.stage_mask;
     Span span;
-    for (int64_t at = 0; at < size;) {
-      const MaskPiece piece = problem_.mask.Read(offset + at, size - at, mask_);
-      const int64_t first = at + piece.first;
-      const int64_t count = piece.last - piece.first;
-      at += piece.size;
-      if (count == 0) continue;
-      if (span.is_empty()) span.first = span.last = first - first % kPadding;
-      Mark(values, span.last, first);
-      stage(At(args.input, offset + first), piece.bytes, values + first, count);
-      if (problem_.has_element_grads) {
-        loops.stage(At(args.other, offset + first), nullptr, grads + first, count);
-      }
-      span.last = first + count;
-    }
+    problem_.ForEachRun(
+        offset, size, mask_, [&](int64_t first, const Run& run) {
+          if (span.is_empty())
+            span.first = span.last = first - first % kPadding;
+          Mark(values, span.last, first);
+          (problem_.reads_values ? loops.stage : loops.stage_mask)(
+              run, values + first);
+          if (problem_.has_element_grads) {
+            loops.stage({problem_.At(problem_.args.other, offset + first),
+                         nullptr, run.size, run.ahead},
+                        grads + first);
+          }
+          span.last = first + run.size;
+        });
     Mark(values, span.last, RoundUp(span.last, kPadding));
     return {span.first, RoundUp(span.last, kPadding)};
   }
 
   void LoadRows(const Tile& tile) {
     for (int64_t i = 0; i < tile.box.across; ++i) {
-      spans_[i] = LoadRun(tile.offset + i * tile.box.along, tile.box.along,
-                          values_ + i * panel_.pitch, grads_ + i * panel_.pitch);
+      spans_[i] =
+          LoadRun(tile.offset + i * tile.box.along, tile.box.along,
+                  values_ + i * panel_.pitch, grads_ + i * panel_.pitch);
     }
   }
 
@@ -238,13 +202,13 @@ class Stage {
       return;
     }
     panel_.steps = box.along;
-    for (int64_t i = 0; i < box.along; ++i) places_[i] = static_cast<int16_t>(i);
+    for (int64_t i = 0; i < box.along; ++i)
+      places_[i] = static_cast<int16_t>(i);
   }
 
   void StoreRun(const S* results, int64_t offset, int64_t size) {
-    static constexpr uint8_t kTrue = 1;
     if (problem_.stores == Stores::kCached) {
-      problem_.loops.round(results, OutAt(offset), size);
+      problem_.loops.round(results, problem_.OutAt(offset), size);
       return;
     }
     const auto* bytes = reinterpret_cast<const uint8_t*>(results);
@@ -252,7 +216,7 @@ class Stage {
       problem_.loops.round(results, grads_, size);
       bytes = reinterpret_cast<const uint8_t*>(grads_);
     }
-    problem_.copy(&kTrue, bytes, bytes, OutAt(offset), size);
+    problem_.Copy(bytes, offset, size);
   }
 
   alignas(kCacheLine) S values_[kCapacity];
@@ -262,7 +226,8 @@ class Stage {
   alignas(kCacheLine) S slice_values_[kMaxColumns + kPadding];
   Span spans_[kMaxRows];
   const Problem& problem_;
-  Panel<S> panel_ = {false, 0, 0, spans_, 0, places_, 0, values_, grads_, out_};
+  Panel<S> panel_ = {false,   false, 0,       0,      spans_, 0,
+                     places_, 0,     values_, grads_, out_,   {}};
   int16_t places_[kTileElements / kPadding];
   uint8_t mask_[kTileElements + MaskReader::kShortRun];
   const Kind kind_ = problem_.layout.kind();

@@ -12,6 +12,7 @@
 #include <limits>
 
 #include "tf_ops/common/cpu/floats-inl.h"
+#include "tf_ops/common/cpu/stores.h"
 #include "tf_ops/reductions/cpu/panel.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -79,6 +80,11 @@ class Strip {
   }
 
   bool is_row() const { return panel_.has_rows; }
+  bool is_folded() const { return panel_.is_folded; }
+  HWY_INLINE Pair<S> Folded() const {
+    return {hn::Load(Tag<S>(), values_ + start_),
+            hn::Load(Tag<S>(), grads_ + start_)};
+  }
   int64_t origin() const { return panel_.origin; }
 
   HWY_INLINE Vec<S> Grads(const Step<S>& step) const {
@@ -89,6 +95,10 @@ class Strip {
   }
   HWY_INLINE void SetOut(const Step<S>& step, Vec<S> v) const {
     hn::Store(v, Tag<S>(), out_ + step.offset);
+  }
+  HWY_INLINE void Prefetch(const Step<S>& step) const {
+    PrefetchAhead(upcoming_.values, step.offset * upcoming_.width);
+    PrefetchAhead(upcoming_.mask, step.offset);
   }
   // This strip's entries in an array that has one for each slice.
   HWY_INLINE Vec<S> OfSlices(const S* entries) const {
@@ -112,15 +122,34 @@ class Strip {
 
   template <typename Fn>
   HWY_INLINE void ForEach(const Fn& fn) const {
+    HWY_UNROLL(2)
     for (int64_t i = 0; i < steps_; ++i) fn(At(i));
   }
 
   template <typename Fn>
   HWY_INLINE void Write(const Fn& fn) const {
+    HWY_UNROLL(2)
     for (int64_t i = 0; i < steps_; ++i) {
       const Step<S> step = At(i);
       SetOut(step, fn(step));
     }
+  }
+
+  // Calls `fn(step, e^(values - shift))`.
+  template <typename Fn>
+  HWY_INLINE void ForEachExp(Vec<S> shift, const Fn& fn) const {
+    constexpr auto kChains = static_cast<int64_t>(kExpChains);
+    int64_t i = 0;
+    for (; i + kChains <= steps_; i += kChains) {
+      Vec<S> terms[kExpChains];
+      Unrolled<kExpChains>([&](int64_t k) HWY_ATTR {
+        terms[k] = hn::Sub(At(i + k).values, shift);
+      });
+      ExpEach(terms);
+      Unrolled<kExpChains>([&](int64_t k)
+                               HWY_ATTR { fn(At(i + k), terms[k]); });
+    }
+    for (; i < steps_; ++i) fn(At(i), Exp(hn::Sub(At(i).values, shift)));
   }
 
   // Runs `result = fn(result, step)` in two chains, which hides the latency of
@@ -160,7 +189,8 @@ class Strip {
     const hn::RebindToSigned<Tag<S>> words;
     const int64_t offset = start_ + i * stride_;
     const Vec<S> values = hn::Load(d, values_ + offset);
-    const auto is_marked = hn::Eq(hn::BitCast(words, values), hn::Set(words, -1));
+    const auto is_marked =
+        hn::Eq(hn::BitCast(words, values), hn::Set(words, -1));
     return {values, hn::RebindMask(d, is_marked), i, offset};
   }
 
@@ -168,6 +198,7 @@ class Strip {
   const S* values_ = panel_.values;
   const S* grads_ = panel_.grads;
   S* out_ = panel_.out;
+  Upcoming upcoming_ = panel_.upcoming;
   int64_t index_;
   int64_t start_;
   int64_t stride_;

@@ -2,7 +2,8 @@
 // which adds the summary of a later part.
 
 // Highway includes this again for each target.
-#if defined(TF_OPS_REDUCTIONS_CPU_SUMMARIES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#if defined(TF_OPS_REDUCTIONS_CPU_SUMMARIES_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
 #ifdef TF_OPS_REDUCTIONS_CPU_SUMMARIES_INL_H_
 #undef TF_OPS_REDUCTIONS_CPU_SUMMARIES_INL_H_
 #else
@@ -52,6 +53,11 @@ struct Sum {
 template <typename S, typename Terms>
 struct TwoSums {
   static HWY_INLINE TwoSums Of(const Strip<S>& strip, Reduction /*unused*/) {
+    if (strip.is_folded()) {
+      const auto [values, weights] = strip.Folded();
+      return {Sum<S>::Of(strip.SumOfLanes(values)),
+              Sum<S>::Of(strip.SumOfLanes(weights))};
+    }
     const Pair<S> sums = strip.Sums(
         [&](const Step<S>& step) HWY_ATTR { return Terms::Of(strip, step); });
     return {Sum<S>::Of(sums.first), Sum<S>::Of(sums.second)};
@@ -101,32 +107,38 @@ HWY_INLINE Mask<S> Beats(Vec<S> a, Vec<S> b) {
   return hn::AndNot(hn::IsNaN(b), hn::Or(hn::Gt(a, b), hn::IsNaN(a)));
 }
 
-// The greatest of `fn(step)` in each slice, which is -inf for none.
-template <typename S, typename Fn>
-HWY_INLINE Vec<S> Greatest(const Strip<S>& strip, const Fn& fn) {
-  // What Max makes of a NaN depends on the CPU, so NaNs are noted apart.
-  const Pair<S> found = strip.Fold(
-      Pair<S>{All(-kInfinity<S>), All<S>(0)},
-      [&](Pair<S> best, const Step<S>& step) HWY_ATTR {
-        const Vec<S> v = fn(step);
-        const Vec<S> nan = hn::VecFromMask(Tag<S>(), hn::IsNaN(v));
-        return Pair<S>{hn::Max(best.first, v), hn::Or(best.second, nan)};
-      },
-      [](Pair<S> a, Pair<S> b) HWY_ATTR {
-        return Pair<S>{hn::Max(a.first, b.first), hn::Or(a.second, b.second)};
-      });
-  const Vec<S> nans = strip.SumOfLanes(found.second);
-  return hn::IfThenElse(hn::IsNaN(nans), hn::NaN(Tag<S>()),
-                        strip.MaxOfLanes(found.first));
+// The greatest selected number of each slice, after the XOR with `sign`; -inf
+// for none. It passes over NaNs, and so over what is not selected.
+template <typename S>
+HWY_INLINE Vec<S> GreatestNumber(const Strip<S>& strip, Vec<S> sign) {
+  const auto greater = [](Vec<S> best, Vec<S> v) HWY_ATTR {
+    // On x86, a maximum with a NaN is its second operand.
+    constexpr bool kIsX86 =
+        (HWY_TARGET & (HWY_SSE2 | HWY_AVX2 | HWY_AVX3)) != 0;
+    return kIsX86 ? hn::Max(v, best) : hn::IfThenElse(hn::Gt(v, best), v, best);
+  };
+  return strip.MaxOfLanes(strip.Fold(
+      All(-kInfinity<S>),
+      [&](Vec<S> best, const Step<S>& step)
+          HWY_ATTR { return greater(best, hn::Xor(step.values, sign)); },
+      greater));
 }
 
-// The greatest of the selected values, after the XOR with `sign`.
+// `top`, or NaN in a slice that selects one.
+template <typename S>
+HWY_INLINE Vec<S> OrNaN(const Strip<S>& strip, Vec<S> top) {
+  Vec<S> nans = All<S>(0);
+  strip.ForEach([&](const Step<S>& step) HWY_ATTR {
+    nans = hn::Or(nans,
+                  step.Keep(hn::VecFromMask(Tag<S>(), hn::IsNaN(step.values))));
+  });
+  return hn::IfThenElse(hn::IsNaN(strip.SumOfLanes(nans)), hn::NaN(Tag<S>()),
+                        top);
+}
+
 template <typename S>
 HWY_INLINE Vec<S> Top(const Strip<S>& strip, Vec<S> sign) {
-  return Greatest(strip, [&](const Step<S>& step) HWY_ATTR {
-    return hn::IfThenElse(step.is_unselected, All(-kInfinity<S>),
-                          hn::Xor(step.values, sign));
-  });
+  return OrNaN(strip, GreatestNumber(strip, sign));
 }
 
 // The maximum, and how many values equal it. Without `kCounts`, the count only
@@ -134,6 +146,13 @@ HWY_INLINE Vec<S> Top(const Strip<S>& strip, Vec<S> sign) {
 template <typename S, bool kCounts>
 struct Extreme {
   static HWY_INLINE Extreme Of(const Strip<S>& strip, Reduction reduction) {
+    if (!kCounts && strip.is_folded()) {
+      const auto [values, weights] = strip.Folded();
+      const Vec<S> weight = strip.SumOfLanes(weights);
+      return {hn::IfThenElse(hn::IsNaN(weight), hn::NaN(Tag<S>()),
+                             strip.MaxOfLanes(values)),
+              Sum<S>::Of(hn::IfThenZeroElse(Is<S>(weight, 0), All<S>(1)))};
+    }
     const Vec<S> sign = SignOf<S>(reduction);
     const Vec<S> top = Top(strip, sign);
     if (!kCounts && hn::AllFalse(Tag<S>(), Is(top, -kInfinity<S>))) {
@@ -171,11 +190,11 @@ struct Position {
     const Vec<S> wanted = hn::Xor(top, sign);
     Vec<S> first = All(kInfinity<S>);
     strip.ForEach([&](const Step<S>& step) HWY_ATTR {
-      const Mask<S> matches =
-          hn::AndNot(step.is_unselected, hn::Or(hn::Eq(step.values, wanted),
-                                                hn::IsNaN(step.values)));
-      first = hn::Min(
-          first, hn::IfThenElse(matches, strip.Places(step), All(kInfinity<S>)));
+      const Mask<S> matches = hn::AndNot(
+          step.is_unselected,
+          hn::Or(hn::Eq(step.values, wanted), hn::IsNaN(step.values)));
+      first = hn::Min(first, hn::IfThenElse(matches, strip.Places(step),
+                                            All(kInfinity<S>)));
     });
     first = hn::Neg(strip.MaxOfLanes(hn::Neg(first)));
     const int64_t high = strip.origin() / kBase;
@@ -184,7 +203,8 @@ struct Position {
   }
 
   HWY_INLINE void Merge(const Position& later) {
-    const Mask<S> is_new = hn::Or(Beats<S>(later.top, top), Is(low, kInfinity<S>));
+    const Mask<S> is_new =
+        hn::Or(Beats<S>(later.top, top), Is(low, kInfinity<S>));
     top = hn::IfThenElse(is_new, later.top, top);
     high = hn::IfThenElse(is_new, later.high, high);
     low = hn::IfThenElse(is_new, later.low, low);
@@ -250,16 +270,20 @@ struct Exponentials {
     return hn::IfThenZeroElse(Is(top, -kInfinity<S>), top);
   }
 
-  static HWY_INLINE Exponentials Of(const Strip<S>& strip, Reduction /*unused*/) {
-    const Vec<S> top = Top(strip, All<S>(0));
+  static HWY_INLINE Exponentials Of(const Strip<S>& strip,
+                                    Reduction /*unused*/) {
+    Vec<S> top = GreatestNumber(strip, All<S>(0));
     const Vec<S> shift = ShiftFor(top);
     Vec<S> sum = All<S>(0);
-    strip.ForEach([&](const Step<S>& step) HWY_ATTR {
-      const Vec<S> term = step.Keep(Exp(hn::Sub(step.values, shift)));
+    strip.ForEachExp(shift, [&](const Step<S>& step, Vec<S> power) HWY_ATTR {
+      strip.Prefetch(step);
+      const Vec<S> term = step.Keep(power);
       strip.SetOut(step, term);
       sum = hn::Add(sum, term);
     });
-    return {top, Sum<S>::Of(strip.SumOfLanes(sum))};
+    sum = strip.SumOfLanes(sum);
+    if (!hn::AllFalse(Tag<S>(), hn::IsNaN(sum))) top = OrNaN(strip, top);
+    return {top, Sum<S>::Of(sum)};
   }
 
   HWY_INLINE void Merge(const Exponentials& later) {

@@ -157,7 +157,8 @@ SumLoops LoopsOf() {
 }
 
 SumLoops FindSumLoops(FloatType type) {
-  return WithFloatType(type, [](auto value) { return LoopsOf<decltype(value)>(); });
+  return WithFloatType(type,
+                       [](auto value) { return LoopsOf<decltype(value)>(); });
 }
 
 }  // namespace
