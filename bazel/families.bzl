@@ -11,6 +11,7 @@ FAMILIES = [
     "unique",
     "graphs",
     "reductions",
+    "attention",
     "accelerate",
 ]
 

@@ -33,7 +33,8 @@ class _Workload:
 
     def grad(self) -> np.ndarray:
         shape = self.x.shape if self.function == "softmax" else self.x.sum(self.axis).shape
-        return np.asarray(np.random.default_rng(1).normal(size=shape), self.x.dtype)
+        grad: np.ndarray = np.asarray(np.random.default_rng(1).normal(size=shape), self.x.dtype)
+        return grad
 
 
 def _workloads() -> Iterator[tuple[str, _Workload]]:

@@ -11,6 +11,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from tf_where._accelerate.api import accelerate
+from tf_where._attention.api import dot_product_attention
 from tf_where._core._backend import portable
 from tf_where._core._library import build_info
 from tf_where._graphs.api import is_dag, topological_sort
@@ -49,6 +50,7 @@ __all__ = [
     "boolean_mask",
     "boolean_unmask",
     "build_info",
+    "dot_product_attention",
     "is_dag",
     "log_softmax",
     "masked_map",

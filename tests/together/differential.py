@@ -31,6 +31,11 @@ def in_graph_order(v, t):
     return tf.gather(head, tw.topological_sort(edges).values) * tf.cast(tw.is_dag(edges), v.dtype)
 
 
+def attend(v, t):
+    x = v[None, :, None, None]
+    return v + tf.reshape(tw.dot_product_attention(x, x, x, mask=v > t, is_causal=True), [-1])
+
+
 def up_to_the_count(v, t):
     values, count = tw.boolean_mask(v, v > t, size=LENGTH)
     return values[:count]
@@ -53,6 +58,7 @@ STEPS = {
     "apply_where": lambda v, t: tw.apply_where(v > t, v, lambda u: tf.sqrt(u - t), tf.square),
     "masked_map": lambda v, t: tw.masked_map(lambda u: tf.math.log(u - t), v, v > t, chunk_size=2),
     "graph order": in_graph_order,
+    "attention": attend,
     "softmax": lambda v, t: tw.softmax(v, where=v > t) + v,
     "centred": lambda v, t: v - tw.reduce_mean(v, where=v > t) + tw.reduce_max(v, where=v < t),
 }

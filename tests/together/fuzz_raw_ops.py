@@ -31,21 +31,43 @@ def random_tensor(rng, arg, dtype, common):
     return tf.constant(np.asarray(rng.integers(0, 2, shape)).astype(dtype.as_numpy_dtype))
 
 
+def attention_shape(rng, name, common):
+    """One that fits, since by chance a dozen inputs never would."""
+    batch, length, depth = [*common, 2, 2, 2][:3]
+    if name in ("bias", "masks"):
+        return [rng.choice([1, side]) for side in (batch, 2, length, length)]
+    special = {"scale": [], "seeds": [1, 2], "segment_ids": [batch, length]}
+    return special.get(name, [batch, length, 2, 2 if name == "statistics" else depth])
+
+
 def random_call(rng, op):
     allowed = [t for a in op.attr if a.name == "T" for t in a.allowed_values.list.type]
     choices = [*map(tf.as_dtype, allowed * 3), *DTYPES]
     dtype = choices[rng.integers(len(choices))]
     common = [int(side) for side in rng.choice([0, 1, 2, 2, 3], rng.integers(4))]
+
+    def make(arg):
+        own = tf.as_dtype(arg.type) if arg.type else dtype
+        if "Attention" in op.name and rng.random() < 0.97:
+            return tf.ones(attention_shape(rng, arg.name, common), own)
+        return random_tensor(rng, arg, own, common)
+
+    def length(arg):
+        return 2 * rng.integers(2) if arg.name == "segment_ids" else rng.choice([0, 1, 1, 1, 2])
+
     inputs = {
-        arg.name: random_tensor(rng, arg, tf.as_dtype(arg.type) if arg.type else dtype, common)
+        arg.name: [make(arg) for _ in range(length(arg))] if arg.number_attr else make(arg)
         for arg in op.input_arg
     }
+    lengths = {arg.number_attr for arg in op.input_arg}
     attrs = {attr.name: bool(rng.integers(2)) for attr in op.attr if attr.type == "bool"}
-    for attr in (attr for attr in op.attr if attr.type == "int"):
+    for attr in (attr for attr in op.attr if attr.type == "int" and attr.name not in lengths):
         # Python makes a list of N outputs before any kernel can object.
         attrs[attr.name] = int(rng.integers(4) if attr.name == "N" else rng.choice(INTEGERS))
     for attr in (attr for attr in op.attr if attr.type == "string"):
         attrs[attr.name] = str(rng.choice([*map(bytes.decode, attr.allowed_values.list.s), "?"]))
+    for attr in (attr for attr in op.attr if attr.type == "float"):
+        attrs[attr.name] = float(rng.choice([0, 0, 0, 0.5, 0.5, 1, -1, np.nan]))
     return inputs, attrs
 
 

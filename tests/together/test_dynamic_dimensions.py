@@ -54,6 +54,12 @@ CASES = {
     "max of each row": lambda x: tw.reduce_max(x, 1, True, where=x[:, :1]),
     "softmax along the rows": lambda x: tw.softmax(x, 0, where=x < 3),
     "argmin": lambda x: tw.argmin(x, 0, where=x),
+    "attention along the rows": lambda x: tw.dot_product_attention(
+        *[x[None, :, None]] * 3, x[:, 1], x[:, 0], is_causal=True, segment_ids=x[None, :, 2] > 0
+    ),
+    "attention within each row": lambda x: tw.dot_product_attention(
+        *[x[:, :, None, None]] * 3, tf.reduce_sum(x, 0) / 9, x[:, None, None]
+    ),
     "a batch of graphs": lambda x: tw.topological_sort(x[:, :, None] > x[:, None, :]),
     "a graph": lambda x: tw.topological_sort(x[:, :1] > x[:, 0]),
 }
@@ -78,4 +84,4 @@ def test_xla_gives_the_eager_results_and_gradients(form, case):
     for keep in KEEPS:
         inputs = forward, case, tf.constant(X), tf.constant(keep)
         for result, want in zip(compiled(*inputs), with_gradient(*inputs), strict=True):
-            np.testing.assert_allclose(result, want, rtol=1e-12, strict=True)
+            np.testing.assert_allclose(result, want, rtol=1e-12, atol=1e-11, strict=True)

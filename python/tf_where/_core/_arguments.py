@@ -14,6 +14,7 @@ _RANGES = {
     "axis": (-_MAX_RANK, _MAX_RANK - 1, "the number of a dimension"),
     "batch_dims": (0, _MAX_RANK - 1, "the number of leading dimensions that are a batch"),
     "chunk_size": (1, 2**63 - 1, "the number of rows for each call, 1 or more"),
+    "local_window_size": (0, 2**63 - 1, "how many positions a query sees to that side, 0 or more"),
     "size": (0, 2**48, "the number of entries to keep, from 0 to 2**48"),
 }
 

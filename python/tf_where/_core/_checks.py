@@ -33,27 +33,41 @@ def _can_broadcast(own: list[int | None], sides: list[int | None]) -> bool:
     return len(own) <= len(sides) and all(a in (1, b, None) or b is None for a, b in pairs)
 
 
+def require_broadcast(
+    sides: list[int | None],
+    tensor: tf.Tensor,
+    function: str,
+    argument: str,
+    target: str,
+    advice: str = "",
+) -> None:
+    """Fails if static shapes show that `tensor` does not broadcast to `sides`."""
+    own = [] if tensor.shape.rank is None else tensor.shape.as_list()
+    if _can_broadcast(own[::-1], sides[::-1]):
+        return
+    if not advice and tensor.dtype == tf.bool and _can_broadcast(own, sides):
+        nones = ", ".join(["None"] * (len(sides) - len(own)))
+        advice = f"To line it up with the first dimensions, pass mask[..., {nones}]."
+    advice = (
+        advice
+        or "It lines up with the last dimensions, and each of its sizes must be the same or 1."
+    )
+    fail(
+        f"{function}: {argument} has shape {own}, which does not broadcast to {target}, of "
+        f"shape {sides}. {advice}"
+    )
+
+
 def aligned_to(
     shape: list[Size] | tf.Tensor, tensor: tf.Tensor, function: str, argument: str, target: str
 ) -> tf.Tensor:
     """`tensor` with the rank of `shape`, after a check that it broadcasts to that."""
     rank = len(shape) if isinstance(shape, list) else _shapes.length_of(shape)
-    if isinstance(shape, list) and tensor.shape.rank is not None:
-        own, sides = tensor.shape.as_list(), [s if isinstance(s, int) else None for s in shape]
-        if not _can_broadcast(own[::-1], sides[::-1]):
-            nones = ", ".join(["None"] * (len(sides) - len(own)))
-            remedy = (
-                f"To line it up with the first dimensions, pass mask[..., {nones}]."
-                if tensor.dtype == tf.bool and _can_broadcast(own, sides)
-                else "It lines up with the last dimensions, and each of its sizes must be the same "
-                "or 1."
-            )
-            fail(
-                f"{function}: {argument} has shape {own}, which does not broadcast to {target}, of "
-                f"shape {sides}. {remedy}"
-            )
-        if None not in own + sides:
-            return _shapes.insert_ones(tensor, 0, rank - len(own))
+    if isinstance(shape, list):
+        sides = [side if isinstance(side, int) else None for side in shape]
+        require_broadcast(sides, tensor, function, argument, target)
+        if None not in sides and tensor.shape.is_fully_defined():
+            return _shapes.insert_ones(tensor, 0, rank - tensor.shape.rank)
     tensor = _shapes.insert_ones(tensor, 0, rank - _shapes.rank_of(tensor))
     if isinstance(rank, int) and not tf.executing_eagerly():
         tensor.set_shape([None] * rank)

@@ -48,8 +48,8 @@ def _to_scalar(value: TensorLike, dtype: tf.DType, function: str, argument: str)
     return _kept((repr(value), dtype), make) if value == value else make()
 
 
-def to_small_vector(integers: tuple[int, ...]) -> tf.Tensor:
-    """An int64 constant, such as the axes of a reduction."""
+def to_small_constant(integers: tuple[Any, ...]) -> tf.Tensor:
+    """An int64 tensor of nested tuples, such as the axes of a reduction."""
     return _kept(integers, lambda: _tf_private.constant(np.array(integers, np.int64), tf.int64))
 
 
@@ -104,12 +104,17 @@ def to_fill(function: str, value: TensorLike | None, dtype: tf.DType) -> tf.Tens
         if dtype is tf.variant or dtype is tf.resource:
             raise TypeError(f"{function}: the dtype {dtype.name} is not supported. Use tf.gather.")
         value = b"" if dtype == tf.string else 0
+    return to_dtype(function, "fill_value", value, dtype)
+
+
+def to_dtype(function: str, argument: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    """Converts a value to the dtype of a result. A tensor must have it already."""
     if type(value) in _NUMBERS:
-        return _to_scalar(value, dtype, function, "fill_value")
-    fill = _to_tensor(classify(value, function, "fill_value"), dtype, function, "fill_value")
-    if fill.dtype != dtype:
+        return _to_scalar(value, dtype, function, argument)
+    tensor = _to_tensor(classify(value, function, argument), dtype, function, argument)
+    if tensor.dtype != dtype:
         raise TypeError(
-            f"{function}: fill_value has dtype {fill.dtype.name}, but the result has "
+            f"{function}: {argument} has dtype {tensor.dtype.name}, but the result has "
             f"{dtype.name}. Convert it with tf.cast."
         )
-    return require_dense(function, "fill_value", fill)
+    return require_dense(function, argument, tensor)

@@ -78,6 +78,11 @@ def sides_of(tensor: tf.Tensor) -> list[Size] | tf.Tensor:
     return shape_of(tensor) if rank is None else [dim(tensor, axis) for axis in range(rank)]
 
 
+def at_least_one(size: Size) -> Size:
+    """A size that can be a divisor."""
+    return max(size, 1) if isinstance(size, int) else tf.maximum(size, 1)
+
+
 def split(shape: Shape, *cuts: Rank) -> list[Shape]:
     """Cuts a shape before each of the given dimensions."""
     if not all(isinstance(cut, int) for cut in cuts):

@@ -38,6 +38,8 @@ def _works_along_rows(op: tf.Operation) -> bool:
         axes = -1
     elif op.type == "GatherV2" and x.shape.rank and ROWS in x.shape.as_list():
         axes = tf.get_static_value(op.inputs[2])
+    elif op.type == "TfWhere>MaskedAttention":
+        return any(1 in _row_axes(each) for each in op.inputs[1:3])
     elif op.type == "MatMul":
         axes = 0 if op.get_attr("transpose_a") else 1
     elif op.type.startswith("FusedBatchNorm") and op.get_attr("is_training"):

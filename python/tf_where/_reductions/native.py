@@ -15,7 +15,7 @@ def _listed(axes: Axes, x: tf.Tensor) -> tf.Tensor:
     if axes is None:
         rank = _shapes.rank_of(x)
         axes = tuple(range(rank)) if isinstance(rank, int) else tf.cast(tf.range(rank), tf.int64)
-    return _operands.to_small_vector(axes) if isinstance(axes, tuple) else axes
+    return _operands.to_small_constant(axes) if isinstance(axes, tuple) else axes
 
 
 @twin_of(stock.reduce, OnGpu.NEVER, _dtypes.REAL)

@@ -108,10 +108,7 @@ class Slices:
 
     def count(self) -> tf.Tensor:
         """How many elements each slice selects, as int64. It broadcasts as the mask does."""
-        own = self.length(self.mask)
-        repeats = self.length(self.values) // (
-            max(own, 1) if isinstance(own, int) else tf.maximum(own, 1)
-        )
+        repeats = self.length(self.values) // _shapes.at_least_one(self.length(self.mask))
         return self.fold(tf.reduce_sum, tf.cast(self.mask, tf.int64)) * repeats
 
     def per_slice(self, result: tf.Tensor, keepdims: bool) -> tf.Tensor:

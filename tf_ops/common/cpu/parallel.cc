@@ -99,4 +99,16 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
   job->Wait();
 }
 
+void ParallelTasks(const Workers& workers, int64_t count, int64_t task_bytes,
+                   const std::function<void(TaskQueue&)>& work) {
+  TaskQueue tasks(count);
+  const int64_t per_thread =
+      CeilDiv(kMinBytesPerThread, std::max<int64_t>(task_bytes, 1));
+  const int64_t threads =
+      std::clamp<int64_t>(count / per_thread, 1, std::max(workers.threads, 1));
+  ParallelFor(workers, threads, kMinBytesPerThread, [&](int64_t, int64_t) {
+    if (!tasks.is_empty()) work(tasks);
+  });
+}
+
 }  // namespace tf_where::cpu

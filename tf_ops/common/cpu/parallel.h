@@ -1,9 +1,11 @@
 #ifndef TF_OPS_COMMON_CPU_PARALLEL_H_
 #define TF_OPS_COMMON_CPU_PARALLEL_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory_resource>
+#include <optional>
 
 namespace tf_where::cpu {
 
@@ -28,6 +30,27 @@ struct Workers {
 // thread is thrown in the caller.
 void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
                  const std::function<void(int64_t, int64_t)>& fn);
+
+// The numbers from 0 up to a count, each for one thread.
+class TaskQueue {
+ public:
+  explicit TaskQueue(int64_t count) : count_(count) {}
+
+  bool is_empty() const { return next_.load() >= count_; }
+  std::optional<int64_t> Next() {
+    const int64_t task = next_.fetch_add(1);
+    return task < count_ ? std::optional(task) : std::nullopt;
+  }
+
+ private:
+  const int64_t count_;
+  std::atomic<int64_t> next_{0};
+};
+
+// `ParallelFor`, for long tasks of uneven length. Each thread calls `work`
+// once, which can set up buffers and then takes tasks one by one, in order.
+void ParallelTasks(const Workers& workers, int64_t count, int64_t task_bytes,
+                   const std::function<void(TaskQueue&)>& work);
 
 }  // namespace tf_where::cpu
 

@@ -16,9 +16,7 @@ class Folder {
  public:
   static bool Serves(const Problem& problem) {
     const Layout::Kind kind = problem.layout.kind();
-    const Reduction last =
-        problem.args.is_gradient ? Reduction::kMean : Reduction::kMin;
-    return problem.args.reduction <= last &&
+    return IsCheap(problem.args) &&
            (kind == Layout::Kind::kRows || kind == Layout::Kind::kColumns);
   }
 

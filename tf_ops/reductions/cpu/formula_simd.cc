@@ -104,8 +104,7 @@ HWY_INLINE void Elements(const Strip<S>& strip, const Moments<S>& moments,
 }
 
 // Writes `fn(step, numerator * softmax)`, or 0 in a slice with no softmax.
-// With `kIsPlain`, `fn` returns its second argument.
-template <bool kIsPlain, typename S, typename Fn>
+template <typename S, typename Fn>
 HWY_INLINE void WriteWithSoftmax(const Strip<S>& strip,
                                  const Exponentials<S>& e, Vec<S> numerator,
                                  bool is_whole, const Fn& fn) {
@@ -115,10 +114,7 @@ HWY_INLINE void WriteWithSoftmax(const Strip<S>& strip,
     return hn::IfThenZeroElse(hn::Or(step.is_unselected, is_empty),
                               fn(step, hn::Mul(term, factor)));
   };
-  if (kIsPlain && is_whole && hn::AllTrue(Tag<S>(), hn::IsFinite(factor))) {
-    strip.Write([&](const Step<S>& step)
-                    HWY_ATTR { return hn::Mul(strip.Out(step), factor); });
-  } else if (is_whole) {
+  if (is_whole) {
     strip.Write([&](const Step<S>& step)
                     HWY_ATTR { return result(step, strip.Out(step)); });
   } else {
@@ -146,8 +142,8 @@ HWY_INLINE void Elements(const Strip<S>& strip, const Exponentials<S>& e,
   const Vec<S> numerator = p.reduction == Reduction::kSoftmax
                                ? All<S>(1)
                                : strip.OfSlices(p.slice_grads);
-  WriteWithSoftmax<true>(strip, e, numerator, p.is_whole,
-                         [](const Step<S>&, Vec<S> v) HWY_ATTR { return v; });
+  WriteWithSoftmax(strip, e, numerator, p.is_whole,
+                   [](const Step<S>&, Vec<S> v) HWY_ATTR { return v; });
 }
 
 // The gradient of a softmax, whose values here are its results.
@@ -167,10 +163,9 @@ template <typename S>
 HWY_INLINE void Elements(const Strip<S>& strip,
                          const ExponentialsAndGrads<S>& e,
                          const Parameters<S>& p) {
-  WriteWithSoftmax<false>(strip, e.exponentials, e.grads.value, p.is_whole,
-                          [&](const Step<S>& step, Vec<S> v) HWY_ATTR {
-                            return hn::Sub(strip.Grads(step), v);
-                          });
+  WriteWithSoftmax(strip, e.exponentials, e.grads.value, p.is_whole,
+                   [&](const Step<S>& step, Vec<S> v)
+                       HWY_ATTR { return hn::Sub(strip.Grads(step), v); });
 }
 
 // The steps of a formula, as loops over strips.

@@ -13,6 +13,9 @@ constexpr int64_t kShortSlice = 64;
 // Where whole slices fit a tile, it takes about this many elements. The loads
 // of a small tile overlap with the arithmetic of the one before.
 constexpr int64_t kSmallTile = 1024;
+// Wide enough to read the memory in long runs, and narrow enough for a tile to
+// have several rows for each merge.
+constexpr int64_t kUsualColumns = 512;
 // With this many tasks, a large machine is busy and its threads end together.
 constexpr int64_t kEnoughTasks = 64;
 // The least in a chunk, in all and for each slice. The second keeps the chunks'
@@ -29,7 +32,7 @@ int64_t PartOf(int64_t extent, int64_t limit) {
 
 }  // namespace
 
-Layout::Layout(const BroadcastPlan& plan) {
+Layout::Layout(const BroadcastPlan& plan, bool prefers_wide) {
   // Without the mask, kept and reduced dimensions alternate.
   BroadcastPlan own;
   for (int d = 0; d < plan.rank; ++d) {
@@ -44,7 +47,9 @@ Layout::Layout(const BroadcastPlan& plan) {
         .Prepend(own.extents[d], own.strides[kX][d]);
   }
 
-  ChooseTile();
+  ChooseTile(prefers_wide ? std::clamp(own.sizes[kY] / kEnoughTasks,
+                                       kUsualColumns, kMaxColumns)
+                          : kUsualColumns);
   across_parts_ = CeilDiv(whole_.across, tile_.across);
   along_parts_ = CeilDiv(whole_.along, tile_.along);
   inner_parts_ = CeilDiv(whole_.inner, tile_.inner);
@@ -56,7 +61,7 @@ Layout::Layout(const BroadcastPlan& plan) {
                    length / kChunkLength}));
 }
 
-void Layout::ChooseTile() {
+void Layout::ChooseTile(int64_t widest) {
   const auto [across, along, inner] = whole_;
   const int64_t block = along * inner;
   tile_ = {1, along, inner};
@@ -64,13 +69,11 @@ void Layout::ChooseTile() {
       block * kPadding <= kTileElements && 2 * across >= kPadding) {
     kind_ = Kind::kShortSlices;
     tile_.across =
-        PartOf(across, std::min(2 * kSmallTile / block, kMaxColumns / inner));
+        PartOf(across, std::min(2 * kSmallTile / block, kUsualColumns / inner));
   } else if (inner >= kPadding) {
     kind_ = Kind::kColumns;
     // A narrower tile pays if it holds whole slices, which are then read once.
-    const int64_t widest = along <= kShortSlice
-                               ? std::min(kMaxColumns, kTileElements / along)
-                               : kMaxColumns;
+    if (along <= kShortSlice) widest = std::min(widest, kTileElements / along);
     tile_.inner = PartOf(inner, widest);
     tile_.along =
         std::min(along, kTileElements / RoundUp(tile_.inner, kPadding));

@@ -17,8 +17,8 @@ inline constexpr int64_t kPadding = 16;
 // The most elements in a tile, its padding included.
 inline constexpr int64_t kTileElements = 4096;
 // The most slices in a group, if each takes a lane, and if each takes a vector.
-inline constexpr int64_t kMaxColumns = 512;
-inline constexpr int64_t kMaxRows = kMaxColumns / kPadding;
+inline constexpr int64_t kMaxColumns = 2048;
+inline constexpr int64_t kMaxRows = 32;
 
 // The last dimensions of the input, as [across, along, inner]. The middle one
 // is reduced, and the others are kept.
@@ -48,11 +48,13 @@ class Layout {
     kShortSlices,      // `along` is small: the same, after a transposition.
   };
 
-  explicit Layout(const BroadcastPlan& plan);
+  // With `prefers_wide`, a tile of columns may be very wide and so shallow.
+  Layout(const BroadcastPlan& plan, bool prefers_wide);
 
   Kind kind() const { return kind_; }
   const Box& whole() const { return whole_; }
   const Box& largest_tile() const { return tile_; }
+  bool has_consecutive_slices() const { return reduced_.size() == 1; }
   int64_t groups() const { return groups_; }
   int64_t tiles_per_group() const { return reduced_.size() * along_parts_; }
   // Where groups are too few for all threads, each is cut into this many runs
@@ -63,7 +65,7 @@ class Layout {
   Tile TileOf(const Tile& first, int64_t index) const;
 
  private:
-  void ChooseTile();
+  void ChooseTile(int64_t widest);
 
   Kind kind_ = Kind::kRows;
   Box whole_;

@@ -31,6 +31,9 @@ class MaskReader {
   // has room for `limit + kShortRun` bytes.
   MaskPiece Read(int64_t begin, int64_t limit, uint8_t* buffer) const;
 
+  // Whether each row of this length is one piece, which needs no buffer.
+  bool HasWholeRows(int64_t length) const { return run_.value() % length == 0; }
+
  private:
   void WriteOut(int64_t run, int64_t size, uint8_t* buffer) const;
 

@@ -14,6 +14,13 @@
 
 namespace tf_where::cpu {
 
+// Whether the time is that of the memory: a sum or an extreme, or the gradient
+// of a sum.
+inline bool IsCheap(const ReduceArgs& args) {
+  return args.reduction <=
+         (args.is_gradient ? Reduction::kMean : Reduction::kMin);
+}
+
 // What the threads of one call share.
 struct Problem {
   Problem(const ReduceArgs& args, bool reads_values)
@@ -51,7 +58,7 @@ struct Problem {
   const bool reads_values;
   const int64_t width = WidthOf(args.type);
   const bool has_element_grads = args.is_gradient && IsSoftmax(args.reduction);
-  const Layout layout{args.plan};
+  const Layout layout{args.plan, IsCheap(args)};
   const MaskReader mask{args.plan, args.mask};
   const StagingLoops loops = ChooseStagingLoops(args.type);
   const int64_t ahead = ChooseAhead();

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "tf_ops/common/cpu/scratch.h"
 #include "tf_ops/reductions/cpu/folder.h"
 #include "tf_ops/reductions/cpu/formula.h"
+#include "tf_ops/reductions/cpu/row_runner.h"
 #include "tf_ops/reductions/cpu/stage.h"
 
 namespace tf_where::cpu {
@@ -134,13 +136,25 @@ void ReduceWholeGroups(const Problem& problem, const Formula<S>& formula,
               [&](int64_t begin, int64_t end) {
                 Worker<S> worker(problem, formula);
                 alignas(kCacheLine) S summaries[kSummaryFields * kMaxColumns];
-                for (int64_t group = begin; group < end; ++group) {
-                  const Tile first = layout.FirstTile(group);
+                const auto run = [&](const Tile& first) {
                   worker.Summarize(first, 0, tiles, summaries);
-                  if (formula.write == nullptr) {
-                    worker.Finish(first, summaries);
-                  } else {
-                    worker.Write(first, 0, tiles, summaries);
+                  if (formula.write == nullptr)
+                    return worker.Finish(first, summaries);
+                  worker.Write(first, 0, tiles, summaries);
+                };
+                RowRunner<S> rows(problem);
+                const bool has_short_cut = rows.Serves();
+                for (int64_t group = begin; group < end; ++group) {
+                  Tile tile = layout.FirstTile(group);
+                  if (!has_short_cut) {
+                    run(tile);
+                    continue;
+                  }
+                  for (int64_t left = std::exchange(tile.box.across, 1);
+                       left > 0; --left) {
+                    if (!rows.Run(tile.offset, tile.first_slice)) run(tile);
+                    tile.offset += layout.whole().along;
+                    ++tile.first_slice;
                   }
                 }
               });
@@ -200,7 +214,12 @@ void ReduceAs(const ReduceArgs& args, const Workers& workers) {
   if (args.writes_elements()) {
     PreferHugePages(args.out, args.plan.size * problem.width);
   }
-  if (problem.layout.chunks_per_group() == 1) {
+  // Enough rows for a few threads gain more from the short cut than from
+  // chunks.
+  constexpr int64_t kEnoughRows = 16;
+  const Layout& layout = problem.layout;
+  if (layout.chunks_per_group() == 1 ||
+      (layout.groups() >= kEnoughRows && RowRunner<S>(problem).Serves())) {
     ReduceWholeGroups(problem, formula, workers);
   } else {
     ReduceInChunks(problem, formula, workers);

@@ -122,13 +122,11 @@ class Strip {
 
   template <typename Fn>
   HWY_INLINE void ForEach(const Fn& fn) const {
-    HWY_UNROLL(2)
     for (int64_t i = 0; i < steps_; ++i) fn(At(i));
   }
 
   template <typename Fn>
   HWY_INLINE void Write(const Fn& fn) const {
-    HWY_UNROLL(2)
     for (int64_t i = 0; i < steps_; ++i) {
       const Step<S> step = At(i);
       SetOut(step, fn(step));
@@ -138,18 +136,10 @@ class Strip {
   // Calls `fn(step, e^(values - shift))`.
   template <typename Fn>
   HWY_INLINE void ForEachExp(Vec<S> shift, const Fn& fn) const {
-    constexpr auto kChains = static_cast<int64_t>(kExpChains);
-    int64_t i = 0;
-    for (; i + kChains <= steps_; i += kChains) {
-      Vec<S> terms[kExpChains];
-      Unrolled<kExpChains>([&](int64_t k) HWY_ATTR {
-        terms[k] = hn::Sub(At(i + k).values, shift);
-      });
-      ExpEach(terms);
-      Unrolled<kExpChains>([&](int64_t k)
-                               HWY_ATTR { fn(At(i + k), terms[k]); });
+    for (int64_t i = 0; i < steps_; ++i) {
+      const Step<S> step = At(i);
+      fn(step, Exp(hn::Sub(step.values, shift)));
     }
-    for (; i < steps_; ++i) fn(At(i), Exp(hn::Sub(At(i).values, shift)));
   }
 
   // Runs `result = fn(result, step)` in two chains, which hides the latency of

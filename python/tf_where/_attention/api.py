@@ -1,0 +1,79 @@
+"""`dot_product_attention`."""
+
+import tensorflow as tf
+
+from tf_where._attention import arguments, native
+from tf_where._attention.problem import Problem
+from tf_where._core import _tf_private
+from tf_where._core._types import TensorLike
+
+
+@_tf_private.skip_autograph
+def dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    bias: TensorLike | None = None,
+    mask: TensorLike | tuple[TensorLike | None, ...] | None = None,
+    *,
+    scale: TensorLike | None = None,
+    is_causal: bool = False,
+    local_window_size: int | tuple[int | None, int | None] | None = None,
+    segment_ids: TensorLike | tuple[TensorLike, TensorLike] | None = None,
+    dropout_rate: float = 0.0,
+    seed: TensorLike | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`softmax(scale * query . key + bias, where=visible) . value`, with no stored scores.
+
+    Query `i` sees key `j` if every argument that is given allows it. Time follows the visible
+    pairs, and memory is linear in the lengths. A query that sees nothing gives zeros. It may hold
+    NaN, and so may a key or a value that no query sees.
+
+    Args:
+        query: Floats of the shape `[batch, T, heads, depth]`.
+        key: `[batch, S, kv_heads, depth]`, where `kv_heads` divides `heads`.
+        value: `[batch, S, kv_heads, value_depth]`.
+        bias: It broadcasts to `[batch, heads, T, S]`, and may hold -inf.
+        mask: It broadcasts as `bias` does, and allows what is true. A tuple means all of its masks.
+        scale: A scalar; by default `depth ** -0.5`.
+        is_causal: Allows `j <= i`.
+        local_window_size: `(left, right)` allows `i - left <= j <= i + right`, where None is no
+            limit. An int is both.
+        segment_ids: Allows equal ids. One `[batch, T]` tensor, or a pair for queries and keys.
+        dropout_rate: The share of the weights to drop. The others grow by `1 / (1 - rate)`.
+        seed: Two integers, as in `tf.random.stateless_uniform`. None draws them on each call.
+        name: A name for the op.
+
+    Returns:
+        A tensor of the shape `[batch, T, heads, value_depth]`.
+
+    Raises:
+        TypeError: If the dtypes differ, or are not floats.
+        ValueError: While tracing, if the shapes do not fit. In eager mode and from a kernel, that
+            is a `tf.errors.InvalidArgumentError`.
+
+    Example:
+        >>> zeros = tf.zeros([1, 3, 1, 1])
+        >>> value = tf.reshape([2.0, 4.0, float("nan")], [1, 3, 1, 1])
+        >>> padding = tf.sequence_mask([2], 3)[:, None, None]
+        >>> result = tw.dot_product_attention(zeros, zeros, value, mask=padding, is_causal=True)
+        >>> result.numpy().ravel()
+        array([2., 3., 3.], dtype=float32)
+    """
+    query, key, value = arguments.to_inputs(query, key, value)
+    query, scale = arguments.to_scaled(query, scale)
+    rate = arguments.to_rate(dropout_rate)
+    problem = Problem(
+        query,
+        key,
+        value,
+        scale,
+        arguments.to_seeds(seed, rate),
+        arguments.to_bias(bias, query, key),
+        arguments.to_masks(mask, query, key),
+        arguments.to_segment_ids(segment_ids, query, key),
+        *arguments.to_window(local_window_size, is_causal),
+        rate,
+    )
+    return native.attend.on(query.dtype)(problem, name)

@@ -1,0 +1,128 @@
+"""Attention on its native ops, with their gradients and batching rule."""
+
+import itertools
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tf_where._attention import stock
+from tf_where._attention.problem import FUNCTION, Problem
+from tf_where._core import _dtypes, _shapes, _tf_private
+from tf_where._core._backend import OnGpu, twin_of
+from tf_where._core._library import ops
+from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
+from tf_where._core._types import Gradients
+
+_FORWARD = "TfWhere>MaskedAttention"
+_GRADIENT = "TfWhere>MaskedAttentionGrad"
+_BIAS_GRADIENT = "TfWhere>MaskedAttentionBiasGrad"
+# Inputs of each op.
+_SCALE, _SEEDS, _BIAS = 3, 4, 5
+
+
+@twin_of(stock.attend, OnGpu.NEVER, _dtypes.REAL)
+def attend(p: Problem, name: str | None = None) -> tf.Tensor:
+    """The result, of the shape [batch, T, heads, value depth]."""
+    return ops.tf_where_masked_attention(*p.inputs, *p.attrs, name=name)[0]
+
+
+def _unpack(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tuple[Problem, list[tf.Tensor]]:
+    """The problem of an op with these inputs, and the inputs that are left."""
+    rest = iter(inputs)
+    first = list(itertools.islice(rest, _BIAS))
+    counts = map(op.get_attr, ("num_biases", "num_masks", "num_segment_ids"))
+    lists = [list(itertools.islice(rest, count)) for count in counts]
+    attrs = map(op.get_attr, ("left", "right", "dropout_rate"))
+    return Problem._make([*first, *lists, *attrs]), list(rest)
+
+
+def _padded(op: tf.Operation, results: Gradients) -> Gradients:
+    """The gradients of query, key, value and perhaps the bias, in the places of those inputs."""
+    known = [*results[:3], None, None, *results[3:]]
+    return known + [None] * (len(op.inputs) - len(known))
+
+
+@tf.RegisterGradient(_FORWARD)
+def _gradient(op: tf.Operation, grad: tf.Tensor, _: tf.Tensor | None) -> Gradients:
+    """Always native, since only the kernel can draw its dropout again."""
+    p, _ = _unpack(op, op.inputs)
+    grad = tf.zeros_like(op.outputs[0]) if grad is None else tf.convert_to_tensor(grad)
+    arguments = *p.inputs, *op.outputs, grad, *p.attrs
+    results: Gradients = [None] * 3
+    if any(_tf_private.needs_gradient(op, index) for index in range(3)):
+        results = list(ops.tf_where_masked_attention_grad(*arguments))
+    if p.bias and _tf_private.needs_gradient(op, _BIAS):
+        results.append(ops.tf_where_masked_attention_bias_grad(*arguments))
+    return _padded(op, results)
+
+
+def _second_gradient(op: tf.Operation, *outer: tf.Tensor | None) -> Gradients:
+    """Higher derivatives, and so forward mode, come from the stock form."""
+    # The tape would add up the gradients of inputs that are one tensor.
+    p, (*_, grad) = _unpack(op, [tf.identity(each) for each in op.inputs])
+    if p.dropout_rate > 0:
+        raise NotImplementedError(
+            f"{FUNCTION}: with dropout, it has no second derivative and no forward mode. Call it "
+            "inside tw.portable(), or with dropout_rate=0."
+        )
+    sources = [p.query, p.key, p.value, *p.bias]
+    with tf.GradientTape(watch_accessed_variables=False) as second:
+        second.watch([*sources, grad])
+        with tf.GradientTape(watch_accessed_variables=False) as first:
+            first.watch(sources)
+            result = stock.attend(p)
+        # Only the bias's own op has one output.
+        inner = first.gradient(result, p.bias if len(outer) == 1 else sources[:3], grad)
+    pairs = zip(inner, outer, strict=True)
+    weights = [tf.zeros_like(a) if b is None else tf.convert_to_tensor(b) for a, b in pairs]
+    *for_sources, for_grad = second.gradient(inner, [*sources, grad], weights)
+    return [*_padded(op, for_sources)[:-1], for_grad]
+
+
+tf.RegisterGradient(_GRADIENT)(_second_gradient)
+tf.RegisterGradient(_BIAS_GRADIENT)(_second_gradient)
+
+
+@_tf_private.batching_rule(_FORWARD, _GRADIENT, _BIAS_GRADIENT)
+def _batch(call: BatchedCall) -> list[Batched]:
+    """The iterations join the batch. Each keeps its own seeds, and so its own dropout."""
+    if call.inputs[_SCALE].is_stacked:
+        raise CannotBatchError("tf_where: the op's scale must be the same in each iteration.")
+    op, count = call.op, call.iterations[0]
+    batch = _shapes.dim(call.stacked(0), 1)
+    broadcasts = range(_BIAS, _BIAS + op.get_attr("num_biases") + op.get_attr("num_masks"))
+
+    def joined(index: int) -> tf.Tensor:
+        tensor, is_stacked = call.inputs[index]
+        is_shared = index in broadcasts and not is_stacked and tensor.shape[0] == 1
+        if index == _SCALE or (is_shared and (op.type, index) != (_BIAS_GRADIENT, _BIAS)):
+            return tensor
+        tensor = call.stacked(index)
+        if index in broadcasts:
+            repeats = (
+                batch
+                if tensor.shape[1] == 1
+                else tf.where(tf.equal(_shapes.dim(tensor, 1), 1), tf.cast(batch, tf.int64), 1)
+            )
+            tensor = tf.tile(tensor, _shapes.as_sizes([1, repeats, 1, 1, 1]))
+        return _shapes.merge_leading(tensor, 2)
+
+    def parted(tensor: tf.Tensor, *leading: int | tf.Tensor) -> tf.Tensor:
+        return _shapes.reshape(
+            tensor, [count, *leading, *(_shapes.dim(tensor, d) for d in (1, 2, 3))]
+        )
+
+    p, rest = _unpack(op, [joined(index) for index in range(len(call.inputs))])
+    arguments = *p.inputs, *rest, *p.attrs
+    if op.type == _BIAS_GRADIENT:
+        own = _shapes.dim(call.inputs[_BIAS].t, 1)
+        shares = parted(
+            ops.tf_where_masked_attention_bias_grad(*arguments),
+            own,
+            batch // _shapes.at_least_one(own),
+        )
+        return [Batched(tf.reduce_sum(shares, 2))]
+    run = (
+        ops.tf_where_masked_attention if op.type == _FORWARD else ops.tf_where_masked_attention_grad
+    )
+    return [Batched(parted(each, batch)) for each in run(*arguments)]

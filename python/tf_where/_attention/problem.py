@@ -1,0 +1,36 @@
+"""The checked arguments of one attention, as both of its forms take them."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+FUNCTION = "dot_product_attention"
+LAYOUT = (
+    "Pass query as [batch, T, heads, depth], and key and value as [batch, S, kv_heads, depth]. "
+    "If they are [batch, heads, T, depth], transpose them by [0, 2, 1, 3]."
+)
+SCORES = "the scores [batch, heads, T, S]"
+
+
+class Problem(NamedTuple):
+    """The inputs and then the attrs of the op `TfWhere>MaskedAttention`, which describes each."""
+
+    query: tf.Tensor
+    key: tf.Tensor
+    value: tf.Tensor
+    scale: tf.Tensor
+    seeds: tf.Tensor
+    bias: list[tf.Tensor]
+    masks: list[tf.Tensor]
+    segment_ids: list[tf.Tensor]
+    left: int
+    right: int
+    dropout_rate: float
+
+    @property
+    def inputs(self) -> tuple[object, ...]:
+        return self[:-3]
+
+    @property
+    def attrs(self) -> tuple[object, ...]:
+        return self[-3:]

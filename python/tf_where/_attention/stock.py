@@ -1,0 +1,79 @@
+"""Attention on stock ops. It stores all the scores."""
+
+import functools
+
+import tensorflow as tf
+
+from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES, Problem
+from tf_where._core import _checks, _dtypes, _shapes
+from tf_where._reductions import stock as reductions
+from tf_where._truth.stock import plain_bools
+
+
+def _checked_query(p: Problem) -> tf.Tensor:
+    """The query, after the checks that static shapes have left open."""
+    if all(each.shape.is_fully_defined() for each in (p.query, p.key, p.value)):
+        return p.query
+    q, k, v = (tf.shape(each, tf.int64) for each in (p.query, p.key, p.value))
+    fits = tf.reduce_all(
+        tf.equal(
+            [q[0], q[3], q[2] % tf.maximum(k[2], 1), *tf.unstack(v)[:3]],
+            [k[0], k[3], 0, k[0], k[1], k[2]],
+        )
+    )
+    return _checks.ensure(fits, f"{FUNCTION}: {LAYOUT} Their shapes are", p.query, q, k, v)
+
+
+def _visible(p: Problem, sides: list[int | tf.Tensor]) -> tf.Tensor:
+    """Bools of rank 4, which broadcast to the scores."""
+    masks = [plain_bools(_checks.aligned_to(sides, m, FUNCTION, "mask", SCORES)) for m in p.masks]
+    queries, keys = (tf.cast(_shapes.indices(side), tf.int32) for side in sides[2:])
+    ahead = (keys - queries[:, None])[None, None]
+    if p.left >= 0:
+        masks.append(ahead >= -min(p.left, tf.int32.max))
+    if p.right >= 0:
+        masks.append(ahead <= min(p.right, tf.int32.max))
+    if p.segment_ids:
+        masks.append(tf.equal(p.segment_ids[0][:, None, :, None], p.segment_ids[1][:, None, None]))
+    return functools.reduce(tf.logical_and, masks) if masks else tf.ones([1, 1, 1, 1], tf.bool)
+
+
+def _by_head(tensor: tf.Tensor, heads: int | tf.Tensor) -> tf.Tensor:
+    """[batch, heads, length, depth], in the dtype of the arithmetic."""
+    if tensor.dtype in _dtypes.HALF:
+        tensor = tf.cast(tensor, tf.float32)
+    tensor = tf.transpose(tensor, [0, 2, 1, 3])
+    if isinstance(heads, int) and tensor.shape[1] == heads:
+        return tensor
+    batch, own, length, depth = (_shapes.dim(tensor, axis) for axis in range(4))
+    repeats = heads // _shapes.at_least_one(own)
+    tiled = tf.tile(tensor[:, :, None], _shapes.as_sizes([1, 1, repeats, 1, 1]))
+    return _shapes.reshape(tiled, [batch, heads, length, depth])
+
+
+def _zero_unless(condition: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
+    return tf.where(condition, tensor, tf.zeros([], tensor.dtype))
+
+
+def attend(p: Problem, name: str | None = None) -> tf.Tensor:
+    """The result, of the shape [batch, T, heads, value depth]."""
+    batch, length, heads = (_shapes.dim(p.query, axis) for axis in range(3))
+    sides = [batch, heads, length, _shapes.dim(p.key, 1)]
+    query, key, value = (_by_head(each, heads) for each in (_checked_query(p), p.key, p.value))
+    visible = _visible(p, sides)
+    # A weight of zero would not keep a NaN out of a product.
+    query = _zero_unless(tf.reduce_any(visible, 3)[..., None], query)
+    key, value = (_zero_unless(tf.reduce_any(visible, 2)[..., None], each) for each in (key, value))
+
+    scores = tf.matmul(query * tf.cast(p.scale, query.dtype), key, transpose_b=True)
+    for bias in p.bias:
+        scores += _checks.aligned_to(sides, tf.cast(bias, scores.dtype), FUNCTION, "bias", SCORES)
+    weights = reductions.reduce(scores, visible, (3,), tf.zeros([], scores.dtype), "softmax", False)
+    sees_any = tf.reduce_any(tf.not_equal(weights, 0), 3, keepdims=True)
+    if p.dropout_rate > 0:
+        draws = tf.random.stateless_uniform(_shapes.as_sizes(sides), p.seeds[0])
+        weights = _zero_unless(draws >= p.dropout_rate, weights / (1 - p.dropout_rate))
+    result = tf.cast(_zero_unless(sees_any, tf.matmul(weights, value)), p.query.dtype)
+    result = tf.transpose(result, [0, 2, 1, 3], name=name)
+    result.set_shape(p.query.shape[:3].concatenate(p.value.shape[3:]))
+    return result

@@ -1,0 +1,24 @@
+"""This family's part of the model that is stored for each release."""
+
+import tensorflow as tf
+
+import tf_where as tw
+
+
+def results(x):
+    # All weights are 1 or a half, so every result is exact.
+    value = x[:, :, None, None]
+    query, bias = 0 * value, tf.zeros([3])
+    with tf.GradientTape() as tape:
+        tape.watch([value, bias])
+        result = tw.dot_product_attention(
+            query,
+            query,
+            value,
+            bias,
+            x[:, None, None] >= 0,
+            is_causal=True,
+            segment_ids=[[0, 0, 1]],
+        )
+    dvalue, dbias = tape.gradient(result, [value, bias])
+    return {"attention": result, "attention_dvalue": dvalue, "attention_dbias": dbias}

@@ -1,0 +1,93 @@
+"""Bad arguments get an error that names them, and the layout."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_where as tw
+from tests.modes import SHAPE_ERRORS, unbatched_modes
+
+X = np.ones((2, 5, 4, 3), np.float32)
+LAYOUT = r"\[batch, T, heads, depth\].*\[batch, heads, T, depth\]"
+
+
+@pytest.mark.parametrize("trace", [lambda f: f, tf.function], ids=["eager", "function"])
+@pytest.mark.parametrize(
+    ("key", "value", "problem"),
+    [
+        ((2, 5, 3), (2, 5, 3), "four dimensions"),
+        ((1, 5, 4, 3), (1, 5, 4, 3), "batch sizes differ"),
+        ((2, 5, 4, 2), (2, 5, 4, 2), "differ in depth"),
+        ((2, 5, 4, 3), (2, 6, 4, 3), "differ in length"),
+        ((2, 5, 4, 3), (2, 5, 2, 3), "differ in heads"),
+        ((2, 5, 7, 3), (2, 5, 7, 3), "do not divide"),
+    ],
+)
+def test_inputs_that_do_not_fit(form, trace, key, value, problem):
+    with pytest.raises(SHAPE_ERRORS, match=f"{problem}.*{LAYOUT}"):
+        trace(lambda q: tw.dot_product_attention(q, tf.ones(key), tf.ones(value)))(tf.constant(X))
+
+
+@unbatched_modes
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(2, 6, 4, 3), (2, 5, 4, 3), (1,)],
+        [(2, 5, 3, 3), (2, 5, 3, 3), (1,)],
+        [X.shape, X.shape, (4,)],
+    ],
+    ids=["lengths", "heads", "mask"],
+)
+def test_shapes_that_show_only_at_run_time(mode, shapes):
+    with pytest.raises(SHAPE_ERRORS):
+        mode(
+            lambda k, v, m: tw.dot_product_attention(X, k, v, mask=m),
+            *(np.ones(s, np.float32) for s in shapes),
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        (
+            {"mask": np.ones((2, 5))},
+            SHAPE_ERRORS,
+            rf"mask has shape \[2, 5\].*mask\[:, None, None\].*{LAYOUT}",
+        ),
+        ({"mask": np.ones((1, 2, 4, 5, 5))}, SHAPE_ERRORS, "does not broadcast"),
+        ({"bias": np.ones(4)}, SHAPE_ERRORS, "bias has shape"),
+        ({"bias": tf.ones(5, tf.float64)}, TypeError, "bias has dtype float64"),
+        ({"segment_ids": np.ones((2, 4), int)}, SHAPE_ERRORS, "segment_ids has shape"),
+        ({"segment_ids": np.ones((3, 5), int)}, SHAPE_ERRORS, "segment_ids has shape"),
+        ({"segment_ids": np.ones((2, 5))}, TypeError, "segment_ids has dtype float64"),
+        ({"local_window_size": -1}, ValueError, "local_window_size is -1"),
+        ({"local_window_size": (1, 2**63)}, ValueError, "local_window_size is 92"),
+        ({"local_window_size": (1, 2, 3)}, ValueError, "Pass an int, or"),
+        ({"dropout_rate": 1}, ValueError, "dropout_rate is 1"),
+        ({"dropout_rate": np.nan}, ValueError, "dropout_rate is nan"),
+        ({"dropout_rate": "a"}, TypeError, "dropout_rate"),
+        ({"dropout_rate": 0.5, "seed": 3}, ValueError, "Pass two integers"),
+        ({"scale": [1.0, 2.0]}, ValueError, "scale has shape"),
+    ],
+)
+def test_other_bad_arguments(form, options, error, message):
+    with pytest.raises(error, match=message):
+        tw.dot_product_attention(X, X, X, **options)
+
+
+def test_bad_dtypes():
+    with pytest.raises(TypeError, match="query has dtype int32"):
+        tw.dot_product_attention(*[X.astype(np.int32)] * 3)
+    with pytest.raises(TypeError, match="value has dtype float16"):
+        tw.dot_product_attention(tf.constant(X), X, tf.cast(X, tf.float16))
+
+
+def test_the_raw_op_checks_what_python_would():
+    op = tf.load_op_library(tw.build_info()["library"]).tf_where_masked_attention
+    x, seeds = tf.constant(X), [[0, 0]] * 3
+    with pytest.raises(SHAPE_ERRORS, match=f"dimension 3 of input 5.*{LAYOUT}"):
+        op(x, x, x, 1.0, seeds, [], [tf.ones([1, 1, 1, 4], tf.bool)], [])
+    with pytest.raises(SHAPE_ERRORS, match="number of seeds"):
+        op(x, x, x, 1.0, seeds, [], [], [], dropout_rate=0.5)
+    with pytest.raises(SHAPE_ERRORS, match="one bias or none"):
+        op(x, x, x, 1.0, seeds, [x, x], [], [])

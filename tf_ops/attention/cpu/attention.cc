@@ -1,0 +1,53 @@
+#include "tf_ops/attention/cpu/attention.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace tf_where::cpu {
+namespace {
+
+void SetZero(void* tensor, std::initializer_list<int64_t> factors) {
+  uint64_t bytes = 1;  // Beside a 0, the others may have any product.
+  for (const int64_t factor : factors) bytes *= static_cast<uint64_t>(factor);
+  if (tensor != nullptr) std::fill_n(static_cast<uint8_t*>(tensor), bytes, 0);
+}
+
+void SetResultsZero(const AttentionArgs& args) {
+  const auto [batch, heads, queries, keys] = args.sides;
+  const int64_t width = WidthOf(args.float_type());
+  if (args.Is(AttentionPass::kForward)) {
+    SetZero(args.output, {batch, queries, heads, args.value_depth, width});
+    SetZero(args.statistics, {batch, queries, heads, 2, sizeof(double)});
+  }
+  SetZero(args.dquery, {batch, queries, heads, args.depth, width});
+  SetZero(args.dkey, {batch, keys, args.kv_heads, args.depth, width});
+  SetZero(args.dvalue, {batch, keys, args.kv_heads, args.value_depth, width});
+  if (args.dbias != nullptr) SetZero(args.dbias, {args.bias[0].size, width});
+}
+
+template <typename S>
+void AttendAs(const AttentionArgs& args, const Workers& workers) {
+  if (args.Is(AttentionPass::kForward)) return AttendForward<S>(args, workers);
+  if (args.Is(AttentionPass::kGradient))
+    return AttendBackward<S>(args, workers);
+  AttendBackwardToBias<S>(args, workers);
+}
+
+}  // namespace
+
+void Attend(const AttentionArgs& args, const Workers& workers) {
+  const bool is_empty = args.value_depth == 0 ||
+                        std::count(args.sides, args.sides + kScoreDims, 0) > 0;
+  // A softmax does not change if all of its scores move by the same amount.
+  const bool has_no_effect =
+      args.Is(AttentionPass::kBiasGradient) && args.bias[0].strides[kKeys] == 0;
+  if (is_empty || has_no_effect) {
+    SetResultsZero(args);
+  } else if (args.float_type() == FloatType::kFloat64) {
+    AttendAs<double>(args, workers);
+  } else {
+    AttendAs<float>(args, workers);
+  }
+}
+
+}  // namespace tf_where::cpu

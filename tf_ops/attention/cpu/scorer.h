@@ -1,0 +1,220 @@
+// Takes a block of queries past tiles of keys, and gives the scores that the
+// masks allow. Every pass starts from these.
+
+#ifndef TF_OPS_ATTENTION_CPU_SCORER_H_
+#define TF_OPS_ATTENTION_CPU_SCORER_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tf_ops/attention/cpu/context.h"
+
+namespace tf_where::cpu {
+
+template <typename S>
+class Scorer {
+ public:
+  explicit Scorer(const Context<S>& context)
+      : context_(context),
+        args_(context.args),
+        queries_(context, args_.depth),
+        keys_(context, kTileKeys, args_.depth),
+        values_(context, kTileKeys, args_.value_depth),
+        scores_(context, kTileKeys, kPanelQueries),
+        bias_rows_(context, args_.biases * kPanelQueries, kTileKeys),
+        bias_(context, args_.biases * kTileKeys, kPanelQueries) {}
+
+  void Start(const Block& block) {
+    block_ = block;
+    has_queries_ = false;
+    prefetcher_.Clear();
+    std::fill(visible_ + block.lanes, visible_ + kBlockQueries, 0);
+  }
+
+  // Packs the keys of a tile that the block sees, and their values. No other is
+  // read, so a NaN in it reaches nothing. False if there are none.
+  bool LoadTile(int64_t tile) {
+    seen_ = context_.visibility.Find(block_, tile, visible_);
+    if (seen_ == 0) return false;
+    if (!has_queries_) LoadQueries();
+    first_key_ = tile * kTileKeys;
+    count_ = 0;
+    const uint64_t seed = args_.drop_below > 0 ? Seed(0) : 0;
+    for (uint64_t rest = seen_; rest != 0; rest &= rest - 1, ++count_) {
+      places_[count_] = static_cast<uint8_t>(__builtin_ctzll(rest));
+      Pack(args_.key, args_.depth, keys_.Row(count_));
+      Pack(args_.value, args_.value_depth, values_.Row(count_));
+      if (args_.drop_below > 0) key_seeds_[count_] = Draw(seed, KeyAt(count_));
+    }
+    // If the tile's last key is seen, the next tile is likely to be.
+    if (seen_ >> (kTileKeys - 1) != 0 && !context_.visits_heads_in_turn) {
+      prefetcher_.Add(context_.TileOf(block_, tile + 1, args_.value,
+                                      args_.value_depth * context_.width));
+      prefetcher_.Add(context_.TileOf(block_, tile + 1, args_.key,
+                                      args_.depth * context_.width));
+    }
+    return true;
+  }
+
+  void Multiply(const Product<S>& product) {
+    context_.loops.multiply(product, prefetcher_);
+  }
+  Prefetcher& prefetcher() { return prefetcher_; }
+
+  // Calls `fn(panel, its first lane in the block, its first packed key)` for
+  // each panel that sees any of the tile.
+  template <typename Fn>
+  void ForEachPanel(const Fn& fn) {
+    for (int64_t lane = 0; lane < block_.lanes; lane += kPanelQueries) {
+      const uint64_t* visible = visible_ + lane;
+      int64_t lanes = std::min(kPanelQueries, block_.lanes - lane);
+      while (lanes > 0 && visible[lanes - 1] == 0) --lanes;
+      if (lanes == 0) continue;
+      // What follows works on whole vectors.
+      const int64_t padded = RoundUp(lanes, context_.loops.lanes);
+      uint64_t any = 0;
+      uint64_t all = seen_;
+      for (int64_t i = 0; i < padded; ++i) {
+        any |= visible[i];
+        all &= visible[i];
+      }
+      const uint64_t before = (any & -any) - 1;
+      const uint64_t span =
+          seen_ & ~before & ~uint64_t{0} >> __builtin_clzll(any);
+      const int64_t key = __builtin_popcountll(seen_ & before);
+      const ScorePanel<S> panel = {
+          scores_.data,
+          __builtin_popcountll(span),
+          lanes,
+          places_ + key,
+          all == span ? nullptr : visible,
+          args_.biases > 0 ? LoadBias(lane, lanes) : nullptr,
+          args_.drop_below > 0 ? lane_seeds_ + lane : nullptr,
+          key_seeds_ + key,
+          static_cast<uint32_t>(args_.drop_below)};
+      Score(panel, lane, key);
+      fn(panel, lane, key);
+    }
+  }
+
+  // Scaled, and zero for a query that is known to see nothing.
+  const Matrix<S>& queries() const { return queries_.rows; }
+  const Matrix<S>& keys() const { return keys_; }
+  const Matrix<S>& values() const { return values_; }
+  int64_t packed_keys() const { return count_; }
+  int64_t KeyAt(int64_t packed) const { return first_key_ + places_[packed]; }
+  // Whether a score is a dot product. A gradient needs the same rounding.
+  bool has_few_queries() const { return block_.lanes <= kFewQueries; }
+
+ private:
+  // One step of SplitMix64, from a state that the counter moves on.
+  static uint64_t Mix(uint64_t state, uint64_t counter) {
+    uint64_t x = state + (counter + 1) * 0x9e3779b97f4a7c15U;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9U;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebU;
+    return x ^ x >> 31;
+  }
+  static uint32_t Draw(uint64_t seed, int64_t position) {
+    return static_cast<uint32_t>(Mix(seed, position) >> 32);
+  }
+  // Of this batch row: stream 0 is for its keys, and one follows for each head.
+  uint64_t Seed(int64_t stream) const {
+    const int64_t share = args_.sides[kBatch] / args_.seeds;
+    const int64_t* pair = args_.seed + block_.batch / share * 2;
+    return Mix(Mix(Mix(Mix(0, pair[0]), pair[1]), block_.batch % share),
+               stream);
+  }
+
+  void Pack(const void* tensor, int64_t size, S* packed) const {
+    const int64_t row = context_.KeyRow(block_, KeyAt(count_));
+    if (!context_.visits_heads_in_turn) {
+      return context_.Widen(tensor, row, args_.kv_heads, size, 1, packed);
+    }
+    // Between them, the heads prefetch the next tile in the order of the
+    // memory.
+    const int64_t bytes = size * context_.width;
+    const int64_t share = (args_.kv_heads + block_.kv_head) * kTileKeys +
+                          places_[count_] - block_.kv_head;
+    const uint8_t* tile =
+        context_.RowIn(tensor, context_.KeyRow(block_, first_key_), size);
+    for (int64_t at = 0; at < bytes; at += kCacheLine)
+      PrefetchAhead(tile, share * bytes + at);
+    context_.loops.widen(context_.RowIn(tensor, row, size), size, 1, packed);
+  }
+
+  void LoadQueries() {
+    has_queries_ = true;
+    for (int64_t i = 0; i < block_.lanes; ++i) {
+      const int64_t row = block_.RowOf(i, args_);
+      if (!args_.Is(AttentionPass::kForward) &&
+          args_.statistics[2 * row + 1] == 0) {
+        queries_.rows.SetZero(i, 1);
+      } else {
+        context_.Widen(args_.query, row, args_.sides[kHeads], args_.depth,
+                       static_cast<S>(args_.scale), queries_.rows.Row(i));
+      }
+      if (args_.drop_below > 0) {
+        lane_seeds_[i] = Draw(Seed(1 + block_.head_of(i)), block_.query_of(i));
+      }
+    }
+    if (!has_few_queries()) queries_.RowsToPanels(block_.lanes);
+  }
+
+  const S* LoadBias(int64_t lane, int64_t lanes) {
+    const Broadcast& bias = args_.bias[0];
+    const int64_t size = std::min(kTileKeys, args_.sides[kKeys] - first_key_);
+    const int64_t offset = block_.OffsetIn(bias, first_key_);
+    const bool varies = bias.strides[kKeys] != 0;
+    for (int64_t i = 0; i < lanes; ++i) {
+      S* row = bias_rows_.Row(i);
+      context_.loops.widen(
+          context_.RowIn(bias.data, offset + (lane + i) * block_.StrideIn(bias),
+                         1),
+          varies ? size : 1, 1, row);
+      if (!varies) std::fill_n(row + 1, size - 1, row[0]);
+    }
+    context_.transpose(bias_rows_.data, lanes, size, bias_rows_.pitch,
+                       bias_.data, kPanelQueries);
+    return bias_.data;
+  }
+
+  void Score(const ScorePanel<S>& panel, int64_t lane, int64_t key) {
+    const AttentionLoops<S>& loops = context_.loops;
+    if (has_few_queries()) {
+      for (int64_t i = 0; i < panel.lanes; ++i) {
+        loops.dots(keys_.From(key), panel.keys, queries_.rows.Row(i),
+                   args_.depth, scores_.data + i, kPanelQueries);
+      }
+    } else {
+      Multiply({panel.keys, args_.depth, panel.lanes, keys_.From(key).AsIs(),
+                queries_.Panel(lane), scores_, false});
+    }
+    if (panel.visible != nullptr || panel.bias != nullptr) loops.hide(panel);
+  }
+
+  const Context<S>& context_;
+  const AttentionArgs& args_;
+  BlockVectors<S> queries_;
+  Buffer<S> keys_;
+  Buffer<S> values_;
+  Buffer<S> scores_;
+  Buffer<S> bias_rows_;
+  Buffer<S> bias_;
+
+  Prefetcher prefetcher_;
+  Block block_ = {};
+  bool has_queries_ = false;
+  uint64_t visible_[kBlockQueries] = {};
+  uint32_t lane_seeds_[kBlockQueries] = {};
+
+  // The loaded tile.
+  int64_t first_key_ = 0;
+  uint64_t seen_ = 0;
+  int64_t count_ = 0;
+  uint8_t places_[kTileKeys] = {};
+  uint32_t key_seeds_[kTileKeys] = {};
+};
+
+}  // namespace tf_where::cpu
+
+#endif  // TF_OPS_ATTENTION_CPU_SCORER_H_

@@ -1,0 +1,116 @@
+#include "tf_ops/attention/cpu/visibility.h"
+
+#include <algorithm>
+
+namespace tf_where::cpu {
+namespace {
+
+// The lowest `count` bits. The count may lie outside [0, 64].
+uint64_t LowBits(int64_t count) {
+  if (count >= kTileKeys) return ~uint64_t{0};
+  return count <= 0 ? 0 : (uint64_t{1} << count) - 1;
+}
+
+std::pair<int64_t, int64_t> RangeOf(const int64_t* ids, int64_t count) {
+  const auto [least, most] = std::minmax_element(ids, ids + count);
+  return {*least, *most};
+}
+
+int64_t Reach(int64_t limit, int64_t most) {
+  return limit < 0 ? most : std::min(limit, most);
+}
+
+}  // namespace
+
+Visibility::Visibility(const AttentionArgs& args,
+                       std::pmr::memory_resource* memory)
+    : args_(args),
+      tiles_(CeilDiv(args.sides[kKeys], kTileKeys)),
+      left_(Reach(args.left, args.sides[kQueries])),
+      right_(Reach(args.right, args.sides[kKeys])),
+      tile_ids_(memory) {
+  if (args.key_ids == nullptr) return;
+  const int64_t keys = args.sides[kKeys];
+  for (int64_t b = 0; b < args.sides[kBatch]; ++b) {
+    for (int64_t key = 0; key < keys; key += kTileKeys) {
+      tile_ids_.push_back(RangeOf(args.key_ids + b * keys + key,
+                                  std::min(kTileKeys, keys - key)));
+    }
+  }
+}
+
+TileRange Visibility::TilesOf(const Block& block) const {
+  const int64_t last = block.query_of(block.lanes - 1);
+  TileRange range = {std::max<int64_t>(0, block.query - left_) / kTileKeys,
+                     std::min(tiles_, (last + right_) / kTileKeys + 1)};
+  if (args_.key_ids == nullptr) return range;
+  const IdRange own = RangeOf(
+      args_.query_ids + block.batch * args_.sides[kQueries] + block.query,
+      last - block.query + 1);
+  const auto is_apart = [&](int64_t tile) {
+    const IdRange& ids = tile_ids_[block.batch * tiles_ + tile];
+    return ids.second < own.first || own.second < ids.first;
+  };
+  while (range.first < range.end && is_apart(range.first)) ++range.first;
+  while (range.first < range.end && is_apart(range.end - 1)) --range.end;
+  return range;
+}
+
+uint64_t Visibility::MaskBits(const Broadcast& mask, int64_t offset,
+                              int64_t size) const {
+  const uint8_t* bytes = static_cast<const uint8_t*>(mask.data) + offset;
+  if (mask.strides[kKeys] != 0) return mask_bits_(bytes, size);
+  return *bytes != 0 ? ~uint64_t{0} : 0;
+}
+
+void Visibility::KeepSegments(const Block& block, int64_t key, int64_t size,
+                              uint64_t* visible) const {
+  const int64_t* own = args_.query_ids + block.batch * args_.sides[kQueries];
+  const int64_t* ids = args_.key_ids + block.batch * args_.sides[kKeys] + key;
+  uint64_t same = 0;
+  for (int64_t i = 0; i < block.lanes; ++i) {
+    const int64_t id = own[block.query_of(i)];
+    if (i == 0 || id != own[block.query_of(i - 1)]) {
+      same = 0;
+      for (int64_t k = 0; k < size; ++k) same |= uint64_t{ids[k] == id} << k;
+    }
+    visible[i] &= same;
+  }
+}
+
+uint64_t Visibility::Find(const Block& block, int64_t tile,
+                          uint64_t* visible) const {
+  const int64_t key = tile * kTileKeys;
+  const int64_t size = std::min(kTileKeys, args_.sides[kKeys] - key);
+  // What is the same for all lanes comes first, as it often hides the tile.
+  uint64_t shared = LowBits(size);
+  for (const Broadcast& mask : args_.mask) {
+    if (block.StrideIn(mask) == 0)
+      shared &= MaskBits(mask, block.OffsetIn(mask, key), size);
+  }
+  if (shared == 0) return 0;
+
+  const auto window = [&](int64_t lane) {
+    const int64_t place = block.query_of(lane) - key;
+    return LowBits(place + right_ + 1) & ~LowBits(place - left_);
+  };
+  if ((window(0) & window(block.lanes - 1) & shared) == shared) {
+    std::fill_n(visible, block.lanes, shared);
+  } else {
+    for (int64_t i = 0; i < block.lanes; ++i) visible[i] = shared & window(i);
+  }
+  if (args_.key_ids != nullptr) KeepSegments(block, key, size, visible);
+  for (const Broadcast& mask : args_.mask) {
+    const int64_t offset = block.OffsetIn(mask, key);
+    const int64_t stride = block.StrideIn(mask);
+    for (int64_t i = 0; stride != 0 && i < block.lanes; ++i) {
+      if (visible[i] != 0)
+        visible[i] &= MaskBits(mask, offset + i * stride, size);
+    }
+  }
+  uint64_t any = 0;
+  for (int64_t i = 0; i < block.lanes; ++i) any |= visible[i];
+  return any;
+}
+
+}  // namespace tf_where::cpu
