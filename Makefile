@@ -12,13 +12,13 @@ endif
 
 RUN := PYTHONPATH=python TF_CPP_MIN_LOG_LEVEL=2 $(PYTHON)
 
-.PHONY: build demo test test-cuda test-versions test-fallback test-large test-avx512 sanitize bench lint format wheel check-install clean
+.PHONY: build demo test test-cuda test-keras-hub test-versions test-fallback test-large test-avx512 sanitize bench lint format wheel check-install clean
 
 build: $(ENVIRONMENT)
 	$(PYTHON) -m tools.build_library
 
 demo: build
-	$(RUN) examples/masked_attention.py
+	$(RUN) examples/fused_transformer.py
 
 # With FAMILY=masks, only that family's tests and docstrings.
 test: build
@@ -32,6 +32,10 @@ test-cuda: $(ENVIRONMENT)
 	TF_WHERE_CUDA=1 $(PYTHON) -m tools.build_library build/cuda/tf_where
 	TF_WHERE_CUDA=1 $(PYTHON) -m tools.build_library build/mock_gpu/tf_where tests/cuda
 	$(PYTHON) -m pytest -q --override-ini="pythonpath=build/cuda ." tests/cuda $(ARGS)
+
+# On an older Keras too, which keras-hub needs.
+test-keras-hub: build
+	$(RUN) -m tools.hub -m pytest -q --numprocesses=auto --maxprocesses=8 tests/keras_hub tests/keras $(ARGS)
 
 test-versions: $(ENVIRONMENT)
 	$(PYTHON) -m tools.versions $(ARGS)

@@ -33,8 +33,7 @@ class _Workload:
 
     def grad(self) -> np.ndarray:
         shape = self.x.shape if self.function == "softmax" else self.x.sum(self.axis).shape
-        grad: np.ndarray = np.asarray(np.random.default_rng(1).normal(size=shape), self.x.dtype)
-        return grad
+        return np.random.default_rng(1).normal(size=shape).astype(self.x.dtype)  # type: ignore[no-any-return]
 
 
 def _workloads() -> Iterator[tuple[str, _Workload]]:

@@ -50,7 +50,7 @@ class _Environment:
 
     def check(self) -> None:
         print(self.python("-c", _CHECK), end="")
-        print(self.python("-c", (ROOT / "examples/masked_attention.py").read_text()))
+        print(self.python("-c", (ROOT / "examples/fused_transformer.py").read_text()))
 
 
 def _check_one_command(environment: _Environment) -> None:

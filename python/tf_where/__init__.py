@@ -1,5 +1,8 @@
 """Fast, compiled, batched and differentiable selection for TensorFlow."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 try:
     import tensorflow as _tf  # noqa: F401
 except ModuleNotFoundError as _error:
@@ -36,6 +39,9 @@ from tf_where._select.api import batch_select
 from tf_where._unique.api import unique
 from tf_where._where import where_v2
 
+if _TYPE_CHECKING:
+    from tf_where import keras as keras
+
 where = where_v2
 
 __all__ = [
@@ -69,3 +75,10 @@ __all__ = [
     "where",
     "where_v2",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`tw.keras` is imported when it is first used, since it imports Keras."""
+    if name != "keras":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module("tf_where.keras")

@@ -2,14 +2,14 @@
 
 import tensorflow as tf
 
-from tf_where._core import _tf_private
+from tf_where._core import _public
 from tf_where._core._types import TensorLike
 from tf_where._masks.api import argwhere
 from tf_where._select.api import select
 from tf_where._truth.api import to_condition
 
 
-@_tf_private.skip_autograph
+@_public.function
 def where_v2(
     condition: TensorLike,
     x: TensorLike | None = None,

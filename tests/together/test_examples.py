@@ -5,11 +5,11 @@ import re
 from tests import processes
 
 
-def test_the_demo_learns_and_matches_tf_where():
-    output = processes.run("examples/masked_attention.py")
-    first, last = map(float, re.search(r"where_v2 +loss (\S+) -> (\S+),", output).groups())
-    assert last < first / 10
-    assert "weights match" in output
+def test_the_demo_learns_and_matches_stock_keras():
+    output = processes.run("examples/fused_transformer.py")
+    first, last = map(float, re.search(r"fused +loss (\S+) -> (\S+) ", output).groups())
+    assert last < first / 2
+    assert "losses match" in output
 
 
 def test_the_loss_is_nan_with_tf_where_and_converges_with_apply_where():
@@ -23,6 +23,9 @@ def test_nearest_neighbours_match_all_pairs():
     assert "distances match" in processes.run("examples/nearest_neighbours.py")
 
 
-def test_the_readme_example_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (processes.ROOT / "README.md").read_text(), re.S)
-    assert processes.run_code(f"{code}print(values.numpy(), int(count))") == "[2. 4. 0.] 2\n"
+def test_the_readme_examples_run():
+    blocks = re.findall(r"```python\n(.*?)```", (processes.ROOT / "README.md").read_text(), re.S)
+    model = "from examples.fused_transformer import transformer; model = transformer()\n"
+    output = processes.run_code("".join([model, *blocks, "print(values.numpy(), int(count))"]))
+    assert "skips padding" in output
+    assert output.endswith("[2. 4. 0.] 2\n")

@@ -3,12 +3,11 @@
 import tensorflow as tf
 
 from tf_where._attention import arguments, native
-from tf_where._attention.problem import Problem
-from tf_where._core import _tf_private
+from tf_where._core import _public
 from tf_where._core._types import TensorLike
 
 
-@_tf_private.skip_autograph
+@_public.function
 def dot_product_attention(
     query: TensorLike,
     key: TensorLike,
@@ -61,19 +60,42 @@ def dot_product_attention(
         >>> result.numpy().ravel()
         array([2., 3., 3.], dtype=float32)
     """
-    query, key, value = arguments.to_inputs(query, key, value)
-    query, scale = arguments.to_scaled(query, scale)
-    rate = arguments.to_rate(dropout_rate)
-    problem = Problem(
+    problem = arguments.to_problem(
         query,
         key,
         value,
+        bias,
+        mask,
         scale,
-        arguments.to_seeds(seed, rate),
-        arguments.to_bias(bias, query, key),
-        arguments.to_masks(mask, query, key),
-        arguments.to_segment_ids(segment_ids, query, key),
-        *arguments.to_window(local_window_size, is_causal),
-        rate,
+        is_causal,
+        local_window_size,
+        segment_ids,
+        dropout_rate,
+        seed,
     )
-    return native.attend.on(query.dtype)(problem, name)
+    return native.attend.on(problem.query.dtype)(problem, name)[0]
+
+
+def runs_native(dtype: tf.DType) -> bool:
+    """Whether attention would run on its kernel, here and now."""
+    return native.attend.runs_native(dtype)
+
+
+def attend_and_tell(
+    query: tf.Tensor,
+    key: tf.Tensor,
+    value: tf.Tensor,
+    *,
+    masks: tuple[tf.Tensor, ...],
+    scale: float,
+    is_causal: bool,
+    window: int | None,
+    rate: float,
+    seed: TensorLike | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The result, and whether each query sees anything, as `[batch, T, heads, 1]`."""
+    problem = arguments.to_problem(
+        query, key, value, None, masks, scale, is_causal, window, None, rate, seed
+    )
+    result, statistics = native.attend.on(query.dtype)(problem)
+    return result, tf.not_equal(tf.stop_gradient(statistics)[..., -1:], 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES
+from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES, Problem
 from tf_where._core import _arguments, _checks, _dtypes, _operands, _shapes
 from tf_where._core._types import Size, TensorLike
 from tf_where._truth.api import to_mask
@@ -16,7 +16,7 @@ def _with_rank_4(tensor: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tensor, [None] * 4) if tensor.shape.rank is None else tensor
 
 
-def to_inputs(query: TensorLike, key: TensorLike, value: TensorLike) -> list[tf.Tensor]:
+def _to_inputs(query: TensorLike, key: TensorLike, value: TensorLike) -> list[tf.Tensor]:
     """The three, in the dtype of the first that is a tensor."""
     given = {"query": query, "key": key, "value": value}
     first = next((name for name, each in given.items() if _shapes.is_tensor(each)), "query")
@@ -57,14 +57,14 @@ def _aligned(argument: str, tensor: tf.Tensor, query: tf.Tensor, key: tf.Tensor)
     return _with_rank_4(_shapes.insert_ones(tensor, 0, 4 - _shapes.rank_of(tensor)))
 
 
-def to_bias(bias: TensorLike | None, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
+def _to_bias(bias: TensorLike | None, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
     """None or one, of rank 4."""
     if bias is None:
         return []
     return [_aligned("bias", _operands.to_dtype(FUNCTION, "bias", bias, query.dtype), query, key)]
 
 
-def to_masks(mask: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
+def _to_masks(mask: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
     """Any number, of rank 4."""
     masks = mask if isinstance(mask, tuple) else [mask]
     return [
@@ -72,7 +72,7 @@ def to_masks(mask: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
     ]
 
 
-def to_segment_ids(ids: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
+def _to_segment_ids(ids: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
     """None, or those of the queries and of the keys."""
     if ids is None:
         return []
@@ -109,7 +109,7 @@ def to_segment_ids(ids: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor
     return results
 
 
-def to_window(size: object, is_causal: bool) -> tuple[int, int]:
+def _to_window(size: object, is_causal: bool) -> tuple[int, int]:
     """How far a query sees to the left and to the right; -1 for no limit."""
     sides = size if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:
@@ -120,7 +120,7 @@ def to_window(size: object, is_causal: bool) -> tuple[int, int]:
     return left, 0 if is_causal else right
 
 
-def to_rate(rate: object) -> float:
+def _to_rate(rate: object) -> float:
     """As the op will hold it, in float32."""
     known = tf.get_static_value(tf.convert_to_tensor(rate)) if _shapes.is_tensor(rate) else rate
     if not isinstance(known, numbers.Real):
@@ -130,7 +130,7 @@ def to_rate(rate: object) -> float:
     return float(np.float32(float(known)))
 
 
-def to_seeds(seed: TensorLike | None, rate: float) -> tf.Tensor:
+def _to_seeds(seed: TensorLike | None, rate: float) -> tf.Tensor:
     """One pair, of the shape [1, 2]."""
     if rate == 0:
         return _operands.to_small_constant(((0, 0),))
@@ -146,7 +146,7 @@ def to_seeds(seed: TensorLike | None, rate: float) -> tf.Tensor:
     return tf.reshape(tf.cast(pair, tf.int64), [1, 2])
 
 
-def to_scaled(query: tf.Tensor, scale: TensorLike | None) -> tuple[tf.Tensor, tf.Tensor]:
+def _to_scaled(query: tf.Tensor, scale: TensorLike | None) -> tuple[tf.Tensor, tf.Tensor]:
     """The query and the op's scale. A tensor goes into the query, and so has a gradient."""
     if scale is None:
         depth = _shapes.at_least_one(_shapes.dim(query, 3))
@@ -161,3 +161,34 @@ def to_scaled(query: tf.Tensor, scale: TensorLike | None) -> tuple[tf.Tensor, tf
     if number.shape.rank != 0:
         raise ValueError(f"{FUNCTION}: scale has shape {number.shape}. Pass a scalar.")
     return query, number
+
+
+def to_problem(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    bias: TensorLike | None,
+    mask: Any,
+    scale: TensorLike | None,
+    is_causal: bool,
+    window: object,
+    segment_ids: Any,
+    dropout_rate: float,
+    seed: TensorLike | None,
+) -> Problem:
+    """From the arguments of `dot_product_attention`."""
+    query, key, value = _to_inputs(query, key, value)
+    rate = _to_rate(dropout_rate)
+    scaled, scale = _to_scaled(query, scale)
+    return Problem(
+        scaled,
+        key,
+        value,
+        scale,
+        _to_seeds(seed, rate),
+        _to_bias(bias, query, key),
+        _to_masks(mask, query, key),
+        _to_segment_ids(segment_ids, query, key),
+        *_to_window(window, is_causal),
+        rate,
+    )

@@ -21,9 +21,10 @@ _SCALE, _SEEDS, _BIAS = 3, 4, 5
 
 
 @twin_of(stock.attend, OnGpu.NEVER, _dtypes.REAL)
-def attend(p: Problem, name: str | None = None) -> tf.Tensor:
-    """The result, of the shape [batch, T, heads, value depth]."""
-    return ops.tf_where_masked_attention(*p.inputs, *p.attrs, name=name)[0]
+def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+    """The result, and numbers whose last for each query is 0 if that sees nothing."""
+    result, statistics = ops.tf_where_masked_attention(*p.inputs, *p.attrs, name=name)
+    return result, statistics
 
 
 def _unpack(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tuple[Problem, list[tf.Tensor]]:
@@ -70,7 +71,7 @@ def _second_gradient(op: tf.Operation, *outer: tf.Tensor | None) -> Gradients:
         second.watch([*sources, grad])
         with tf.GradientTape(watch_accessed_variables=False) as first:
             first.watch(sources)
-            result = stock.attend(p)
+            result, _ = stock.attend(p)
         # Only the bias's own op has one output.
         inner = first.gradient(result, p.bias if len(outer) == 1 else sources[:3], grad)
     pairs = zip(inner, outer, strict=True)

@@ -55,8 +55,8 @@ def _zero_unless(condition: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
     return tf.where(condition, tensor, tf.zeros([], tensor.dtype))
 
 
-def attend(p: Problem, name: str | None = None) -> tf.Tensor:
-    """The result, of the shape [batch, T, heads, value depth]."""
+def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+    """The result, and numbers whose last for each query is 0 if that sees nothing."""
     batch, length, heads = (_shapes.dim(p.query, axis) for axis in range(3))
     sides = [batch, heads, length, _shapes.dim(p.key, 1)]
     query, key, value = (_by_head(each, heads) for each in (_checked_query(p), p.key, p.value))
@@ -76,4 +76,4 @@ def attend(p: Problem, name: str | None = None) -> tf.Tensor:
     result = tf.cast(_zero_unless(sees_any, tf.matmul(weights, value)), p.query.dtype)
     result = tf.transpose(result, [0, 2, 1, 3], name=name)
     result.set_shape(p.query.shape[:3].concatenate(p.value.shape[3:]))
-    return result
+    return result, tf.cast(tf.transpose(sees_any, [0, 2, 1, 3]), tf.float32)

@@ -97,12 +97,16 @@ class Forms(Generic[_P, _R]):
 
     def on(self, dtype: tf.DType) -> Callable[_P, _R]:
         """The form that is to run on values of `dtype`, here and now."""
+        return self._native if self.runs_native(dtype) else self._stock
+
+    def runs_native(self, dtype: tf.DType) -> bool:
+        """Whether that is the native one."""
         if dtype not in self._dtypes or _is_portable():
-            return self._stock
+            return False
         devices = _library.device_types()
         if "GPU" in devices and not self._fits_a_gpu():
             devices = _library.CPU_ONLY
-        return self._native if _runs_on(devices) else self._stock
+        return _runs_on(devices)
 
     def _fits_a_gpu(self) -> bool:
         if self._gpu is OnGpu.OUTSIDE_XLA:

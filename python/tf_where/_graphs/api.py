@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _lengths, _shapes, _tf_private
+from tf_where._core import _checks, _lengths, _public, _shapes
 from tf_where._core._types import TensorLike
 from tf_where._graphs import native
 from tf_where._results import Padded
@@ -23,7 +23,7 @@ def _sort(function: str, adjacency: TensorLike, name: str | None) -> Padded:
     return result
 
 
-@_tf_private.skip_autograph
+@_public.function
 def topological_sort(adjacency: TensorLike, name: str | None = None) -> Padded:
     """Orders the nodes of each graph so that every edge points forward. Not differentiable.
 
@@ -46,7 +46,7 @@ def topological_sort(adjacency: TensorLike, name: str | None = None) -> Padded:
     return _sort("topological_sort", adjacency, name)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def is_dag(adjacency: TensorLike, name: str | None = None) -> tf.Tensor:
     """`topological_sort(adjacency).count == n`: whether each graph is free of cycles.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _operands, _shapes, _tf_private
+from tf_where._core import _checks, _operands, _public, _shapes
 from tf_where._core._types import Nest, TensorLike
 from tf_where._lazy import exact, probe, static
 from tf_where._lazy.callbacks import Callback
@@ -59,7 +59,7 @@ def _branch(fn: Callback, args: list[tf.Tensor], mask: tf.Tensor) -> Nest:
     return constants[0] if constants else values
 
 
-@_tf_private.skip_autograph
+@_public.function
 def apply_where(
     condition: TensorLike,
     args: TensorLike | tuple[TensorLike, ...],

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_where._core import _arguments, _operands, _shapes, _tf_private
+from tf_where._core import _arguments, _operands, _public, _shapes, _tf_private
 from tf_where._core._types import Nest, RowsFunction, TensorLike
 from tf_where._lazy import chunks, exact, probe, static
 from tf_where._lazy.callbacks import Callback
@@ -22,7 +22,7 @@ def _checked_rows(tensor: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     return layouts.match(_NAME, mask, tensor, _shapes.split(_shapes.shape_of(tensor), end)[0])
 
 
-@_tf_private.skip_autograph
+@_public.function
 def masked_map(
     fn: RowsFunction,
     elems: Nest,

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 import tensorflow as tf
 
-from tf_where._core import _arguments, _lengths, _operands, _shapes, _tf_private
+from tf_where._core import _arguments, _lengths, _operands, _public, _shapes
 from tf_where._core._types import Size, TensorLike
 from tf_where._masks import layouts, native, padding
 from tf_where._results import Padded
@@ -68,7 +68,7 @@ def argwhere(
     batch_dims: int = 0,
     name: str | None = None,
 ) -> Padded: ...
-@_tf_private.skip_autograph
+@_public.function
 def argwhere(
     a: TensorLike,
     *,
@@ -118,7 +118,7 @@ def nonzero(
     batch_dims: int = 0,
     name: str | None = None,
 ) -> Padded: ...
-@_tf_private.skip_autograph
+@_public.function
 def nonzero(
     a: TensorLike,
     *,
@@ -192,7 +192,7 @@ def boolean_mask(
     fill_value: TensorLike | None = None,
     batch_dims: int = 0,
 ) -> Padded: ...
-@_tf_private.skip_autograph
+@_public.function
 def boolean_mask(
     tensor: TensorLike,
     mask: TensorLike,
@@ -246,7 +246,7 @@ def boolean_mask(
     return _finish(Padded(padding.refill(function, values, is_kept, fill, name), count), size)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def boolean_unmask(
     values: TensorLike,
     mask: TensorLike,

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from tf_where._core import _tf_private
+from tf_where._core import _public
 from tf_where._core._types import AxesLike, TensorLike
 from tf_where._reductions import calls
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_sum(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -44,7 +44,7 @@ def reduce_sum(
     return calls.reduce("sum", input_tensor, axis, keepdims, name, where)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_mean(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -75,7 +75,7 @@ def reduce_mean(
     return calls.reduce("mean", input_tensor, axis, keepdims, name, where, fill_value)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_max(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -98,7 +98,7 @@ def reduce_max(
     return calls.reduce("max", input_tensor, axis, keepdims, name, where, fill_value)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_min(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -121,7 +121,7 @@ def reduce_min(
     return calls.reduce("min", input_tensor, axis, keepdims, name, where, fill_value)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_variance(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -145,7 +145,7 @@ def reduce_variance(
     return calls.reduce("variance", input_tensor, axis, keepdims, name, where, fill_value)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_std(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -166,7 +166,7 @@ def reduce_std(
     return calls.reduce("std", input_tensor, axis, keepdims, name, where, fill_value)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def reduce_logsumexp(
     input_tensor: TensorLike,
     axis: AxesLike = None,
@@ -190,7 +190,7 @@ def reduce_logsumexp(
     return calls.reduce("logsumexp", input_tensor, axis, keepdims, name, where, fill_value)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def argmax(
     input: TensorLike,
     axis: int | tf.Tensor | None = None,
@@ -219,7 +219,7 @@ def argmax(
     return calls.position("argmax", input, axis, output_type, name, where)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def argmin(
     input: TensorLike,
     axis: int | tf.Tensor | None = None,
@@ -239,7 +239,7 @@ def argmin(
     return calls.position("argmin", input, axis, output_type, name, where)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def softmax(
     logits: TensorLike,
     axis: int | tf.Tensor | None = -1,
@@ -268,7 +268,7 @@ def softmax(
     return calls.reduce("softmax", logits, axis, False, name, where)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def log_softmax(
     logits: TensorLike,
     axis: int | tf.Tensor | None = -1,

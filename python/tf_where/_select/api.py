@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_where._core import _operands, _tf_private
+from tf_where._core import _operands, _public
 from tf_where._core._types import TensorLike
 from tf_where._select import native, ragged
 from tf_where._truth.api import to_condition
@@ -22,7 +22,7 @@ def select(
     return dense(condition, x, y, leading, name)
 
 
-@_tf_private.skip_autograph
+@_public.function
 def batch_select(
     condition: TensorLike, x: TensorLike, y: TensorLike, name: str | None = None
 ) -> tf.Tensor:

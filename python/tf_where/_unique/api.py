@@ -4,7 +4,15 @@ import math
 
 import tensorflow as tf
 
-from tf_where._core import _arguments, _checks, _dtypes, _lengths, _operands, _shapes, _tf_private
+from tf_where._core import (
+    _arguments,
+    _checks,
+    _dtypes,
+    _lengths,
+    _operands,
+    _public,
+    _shapes,
+)
 from tf_where._core._types import Rank, Size, TensorLike
 from tf_where._masks import padding
 from tf_where._masks.layouts import Layout, describe_axis
@@ -69,7 +77,7 @@ def _set_static_shapes(
         result.inverse_indices.set_shape(batch.concatenate([shape[axis]]))
 
 
-@_tf_private.skip_autograph
+@_public.function
 def unique(
     x: TensorLike,
     axis: int | tf.Tensor | None = None,

@@ -9,13 +9,7 @@ import tf_where as tw
 from tests.models import INPUTS, TARGETS, keras_model
 
 
-@pytest.fixture(params=["float32", "mixed_float16", "mixed_bfloat16"])
-def policy(request):
-    keras.config.set_dtype_policy(request.param)
-    yield request.param
-    keras.config.set_dtype_policy("float32")
-
-
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"], indirect=True)
 @pytest.mark.parametrize("jit", [False, True], ids=["graph", "xla"])
 def test_fit_learns_the_weights_that_it_learns_with_tf_where(form, policy, jit):
     def fit(where):

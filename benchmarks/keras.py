@@ -1,0 +1,106 @@
+"""Whole training steps of Keras transformers, stock and after `tw.keras.fuse`."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import layers
+
+import tf_where as tw
+from benchmarks.common import report, tables
+from benchmarks.common.report import OURS
+from benchmarks.common.timing import race
+
+_STOCK, _XLA = "stock", "stock, XLA"
+_PACKED, _OURS_XLA = f"{OURS}, skip_padding", f"{OURS}, XLA"
+_WORDS = 100
+
+
+class _Model(NamedTuple):
+    batch: int
+    length: int
+    width: int
+    heads: int
+    feed_forward: int
+    blocks: int
+    dropout: float = 0.0
+    is_padded: bool = False
+    is_causal: bool = False
+
+    def build(self, jit: bool = False) -> keras.Model:
+        """It classifies by the first token or, if it is causal, predicts each next word."""
+        keras.utils.set_random_seed(0)
+        tokens = keras.Input([self.length], dtype="int32")
+        x = layers.Embedding(_WORDS, self.width)(tokens)
+        mask = (tokens > 0)[:, None, :] if self.is_padded else None
+        for _ in range(self.blocks):
+            attention = layers.MultiHeadAttention(
+                self.heads, self.width // self.heads, dropout=self.dropout
+            )
+            y = attention(x, x, attention_mask=mask, use_causal_mask=self.is_causal)
+            x = layers.LayerNormalization()(x + layers.Dropout(self.dropout)(y))
+            y = layers.Dense(self.width)(layers.Dense(self.feed_forward, "relu")(x))
+            x = layers.LayerNormalization()(x + layers.Dropout(self.dropout)(y))
+        model = keras.Model(tokens, layers.Dense(_WORDS)(x if self.is_causal else x[:, 0]))
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile("adam", loss, jit_compile=jit)
+        return model
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(0)
+        tokens = rng.integers(1, _WORDS, (self.batch, self.length), np.int32)
+        if self.is_padded:
+            lengths = (rng.permutation(self.batch) + 0.5) / self.batch * self.length
+            tokens *= np.arange(self.length) < lengths[:, None]
+        return tokens, np.roll(tokens, -1, 1) if self.is_causal else tokens[:, 1]
+
+
+_MODELS = {
+    "classifier": _Model(32, 200, 32, 2, 32, 1, dropout=0.1, is_padded=True),
+    "encoder": _Model(16, 256, 128, 4, 512, 2, is_padded=True),
+    "causal": _Model(2, 1024, 128, 4, 512, 2, is_causal=True),
+}
+_SHORT = _Model(64, 32, 128, 4, 512, 2)
+
+
+def _race(spec: _Model) -> dict[str, float]:
+    models = {OURS: spec.build(), _OURS_XLA: spec.build(jit=True)}
+    for each in models.values():
+        tw.keras.fuse(each)
+    if spec.is_padded:
+        models[_PACKED] = spec.build()
+        tw.keras.fuse(models[_PACKED], skip_padding=True)
+    models |= {_STOCK: spec.build(), _XLA: spec.build(jit=True)}
+    tokens, labels = spec.data()
+    wanted = models[_STOCK].predict_on_batch(tokens)
+    for name, each in models.items():
+        np.testing.assert_allclose(each.predict_on_batch(tokens), wanted, atol=1e-4, err_msg=name)
+    return race(
+        {n: functools.partial(m.train_on_batch, tokens, labels) for n, m in models.items()}, 5
+    )
+
+
+def run(_folder: Path) -> str:
+    """Returns the tables."""
+    times = {name: _race(spec) for name, spec in _MODELS.items()}
+    short = _race(_SHORT)
+    gains = report.gains(times, _STOCK)
+    targets = [
+        tables.mean_at_least("a fused training step, against stock", 2.5, gains),
+        tables.at_least("the worst of the three", 1.7, min(gains)),
+        tables.at_least(
+            "the worst against stock with `jit_compile=True`", 1, min(report.gains(times, _XLA))
+        ),
+        tables.at_least("32 tokens and no padding, against stock", 1, short[_STOCK] / short[OURS]),
+    ]
+    return "\n\n".join(
+        [
+            "# Keras training: results",
+            f"{report.machine()} Keras is {keras.__version__}.",
+            tables.targets_table(targets),
+            "## `train_on_batch`, in ms",
+            report.times_table(times | {"32 tokens, no padding": short}, _STOCK),
+        ]
+    )

@@ -1,0 +1,42 @@
+"""What every public function on tensors has in common."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import tensorflow as tf
+
+from tf_where._core import _tf_private
+from tf_where._results import Padded, Unique
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# By name, for a Keras model that is loaded.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+TUPLES = {"Padded": Padded, "Unique": Unique}
+
+
+def _has_keras_tensor(arguments: object) -> bool:
+    kind = getattr(sys.modules.get("keras"), "KerasTensor", ())
+    return any(isinstance(each, kind) for each in tf.nest.flatten(arguments))
+
+
+def function(plain: _F) -> _F:
+    """Keeps AutoGraph out of a function, and lets it stand in a functional Keras model."""
+
+    @functools.wraps(plain)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return plain(*args, **kwargs)
+        except (TypeError, ValueError):
+            # A KerasTensor refuses to convert. To look for one first would slow each eager call.
+            if not _has_keras_tensor((args, kwargs)):
+                raise
+        return importlib.import_module("tf_where.keras._symbolic").call(
+            plain.__name__, args, kwargs
+        )
+
+    FUNCTIONS[plain.__name__] = public
+    return cast(_F, _tf_private.skip_autograph(public))

@@ -1,0 +1,9 @@
+"""Runs the attention and the masked softmax of a Keras 3 model on this package's kernels.
+
+Importing it also lets Keras load a functional model that calls the package's functions.
+"""
+
+from tf_where.keras import _symbolic  # noqa: F401
+from tf_where.keras._fuse import fuse, unfuse
+
+__all__ = ["fuse", "unfuse"]
