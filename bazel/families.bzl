@@ -23,7 +23,7 @@ def family(uses = []):
     """
     name = native.package_name().removeprefix("tf_ops/")
     later = FAMILIES[FAMILIES.index(name) + 1:]
-    visibility = ["//:__pkg__", "//tests/cuda:__pkg__"] + ["//tf_ops/%s:__pkg__" % f for f in later]
+    visibility = ["//:__pkg__", "//tf_ops:__pkg__", "//tests/cuda:__pkg__"] + ["//tf_ops/%s:__pkg__" % f for f in later]
     below = ["//tf_ops/" + each for each in ["common"] + uses]
     kernel_targets(native.glob(["args.h"]), below, visibility)
     tf_where_library(
@@ -36,18 +36,38 @@ def family(uses = []):
     )
     tf_where_library(
         name = name,
-        srcs = native.glob(["xla*.cc"]),
-        # Lowerings run once per compilation, so build time matters more than speed.
+        srcs = native.glob(["xla_handler.cc"]),
         copts = ["-O1"],
+        textual_hdrs = native.glob(["xla.cc"]),
         visibility = visibility,
         deps = [":op", "//tf_ops/common:xla"],
         alwayslink = True,
     )
+    native.filegroup(name = "lowering", srcs = native.glob(["xla.cc"]), visibility = ["//tf_ops:__pkg__"])
     tf_where_library(
         name = "gpu",
         srcs = native.glob(["gpu.cc"]),
         visibility = visibility,
         deps = [":op"],
+        alwayslink = True,
+    )
+
+def lowerings(name):
+    """Compiles each family's xla.cc as part of one file. XLA's headers take 40 s each time."""
+    targets = ["//tf_ops/" + each for each in FAMILIES]
+    native.genrule(
+        name = name + "_source",
+        srcs = [each + ":lowering" for each in ["//tf_ops/common"] + targets],
+        outs = [name + ".cc"],
+        cmd = "printf '#include \"%s\"\\n' $(SRCS) > $@",
+    )
+    tf_where_library(
+        name = name,
+        srcs = [name + ".cc"],
+        # Lowerings run once per compilation, so build time matters more than speed.
+        copts = ["-O1"],
+        visibility = ["//:__subpackages__"],
+        deps = targets + ["//tf_ops/common:xla"],
         alwayslink = True,
     )
 
@@ -69,5 +89,5 @@ def op_library(cuda, stream):
             "-Wl,--strip-debug",
         ],
         linkshared = True,
-        deps = ["//tf_ops:library_info"] + targets + (on_gpu if CUDA_ENABLED else []),
+        deps = ["//tf_ops:library_info", "//tf_ops:lowerings"] + targets + (on_gpu if CUDA_ENABLED else []),
     )

@@ -31,9 +31,9 @@ class _Workload:
     def ours(self, x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         return getattr(tw, self.function)(x, self.axis, where=mask)
 
-    def grad(self) -> np.ndarray:
+    def grad(self) -> Any:
         shape = self.x.shape if self.function == "softmax" else self.x.sum(self.axis).shape
-        return np.random.default_rng(1).normal(size=shape).astype(self.x.dtype)  # type: ignore[no-any-return]
+        return np.random.default_rng(1).normal(size=shape).astype(self.x.dtype)
 
 
 def _workloads() -> Iterator[tuple[str, _Workload]]:

@@ -1,4 +1,5 @@
 load("//bazel:defs.bzl", "tf_where_library")
+load("//bazel:families.bzl", "lowerings")
 
 exports_files(["exports.lds"])
 
@@ -9,3 +10,5 @@ tf_where_library(
     deps = ["//tf_ops/common:cpu"],
     alwayslink = True,
 )
+
+lowerings(name = "lowerings")

@@ -25,11 +25,22 @@ class Trial {
       results.push_back(c_.Output(like->size(), sizeof(S)));
     }
     const Buffer statistics = c_.Output(rows() * 16, 8);
-    const void* inputs[] = {query_.data(), key_.data(), value_.data(), &kScale, kSeed, bias_.data(), mask_.data(),
-                            ids_.data(), ids_.data() + batch() * queries(), results[0].data(), statistics.data(), grad_.data()};
-    void* outputs[][3] = {{results[0].data(), statistics.data()},
-                          {results[1].data(), results[2].data(), results[3].data()},
-                          {results[4].data()}};
+    const void* inputs[] = {query_.data(),
+                            key_.data(),
+                            value_.data(),
+                            &kScale,
+                            kSeed,
+                            bias_.data(),
+                            mask_.data(),
+                            ids_.data(),
+                            ids_.data() + batch() * queries(),
+                            results[0].data(),
+                            statistics.data(),
+                            grad_.data()};
+    void* outputs[][3] = {
+        {results[0].data(), statistics.data()},
+        {results[1].data(), results[2].data(), results[3].data()},
+        {results[4].data()}};
     for (plan_.pass = 0; plan_.pass < 3; ++plan_.pass) {
       int64_t parameters[kPlanIntegers + 2];
       std::memcpy(parameters, &plan_, sizeof(plan_));
@@ -40,7 +51,8 @@ class Trial {
   }
 
   void CheckResult(const Buffer& result) const {
-    for (int64_t row = 0; row < rows() && plan_.drop_below == 0; row += 1 + rows() / 20) {
+    for (int64_t row = 0; row < rows() && plan_.drop_below == 0;
+         row += 1 + rows() / 20) {
       double total = 0;
       double sum = 0;  // Of the first element of the values.
       for (int64_t key = 0; key < keys(); ++key) {
@@ -49,7 +61,9 @@ class Trial {
         sum += weight * value_.as<S>()[KeyRow(row, key) * plan_.value_depth];
       }
       const double wanted = total == 0 ? 0 : sum / total;
-      c_.Expect(std::abs(result.as<S>()[row * plan_.value_depth] - wanted) < 1e-4, "attention");
+      c_.Expect(
+          std::abs(result.as<S>()[row * plan_.value_depth] - wanted) < 1e-4,
+          "attention");
     }
   }
 
@@ -60,12 +74,15 @@ class Trial {
   static AttentionPlan RandomPlan(Case& c) {
     const int64_t longest = c.max_size() > 100'000 ? 400 : 70;
     AttentionPlan plan;
-    plan.type = static_cast<int64_t>(sizeof(S) == 8 ? FloatType::kFloat64 : FloatType::kFloat32);
+    plan.type = static_cast<int64_t>(sizeof(S) == 8 ? FloatType::kFloat64
+                                                    : FloatType::kFloat32);
     plan.kv_heads = 1 + c.Below(2);
     plan.sides[kBatch] = 1 + c.Below(2);
     plan.sides[kHeads] = plan.kv_heads * (1 + c.Below(3));
-    plan.sides[kQueries] = 1 + c.Below(c.OneOf<int64_t>({1, 4, longest, longest}));
-    plan.sides[kKeys] = 1 + c.Below(plan.sides[kQueries] <= 4 ? 9 * longest : longest);
+    plan.sides[kQueries] =
+        1 + c.Below(c.OneOf<int64_t>({1, 4, longest, longest}));
+    plan.sides[kKeys] =
+        1 + c.Below(plan.sides[kQueries] <= 4 ? 9 * longest : longest);
     plan.depth = c.Below(20);
     plan.value_depth = 1 + c.Below(20);
     plan.left = c.OneOf<int64_t>({-1, -1, c.Below(90)});
@@ -82,38 +99,46 @@ class Trial {
   int64_t keys() const { return plan_.sides[kKeys]; }
   int64_t rows() const { return batch() * queries() * heads(); }
   int64_t KeyRow(int64_t row, int64_t key) const {
-    return (row / heads() / queries() * keys() + key) * plan_.kv_heads + row % heads() / plan_.group();
+    return (row / heads() / queries() * keys() + key) * plan_.kv_heads +
+           row % heads() / plan_.group();
   }
 
   Buffer Values(int64_t size) {
     Buffer values = c_.Output(size * int64_t{sizeof(S)}, sizeof(S));
-    std::generate_n(values.as<S>(), size, [&] { return static_cast<S>(c_.Below(17) - 8) / 8; });
+    std::generate_n(values.as<S>(), size,
+                    [&] { return static_cast<S>(c_.Below(17) - 8) / 8; });
     return values;
   }
 
   std::vector<int64_t> Ids() {
     std::vector<int64_t> ids(batch() * (queries() + keys()));
     const int64_t period = c_.OneOf({1, 40, 100'000, 100'000});
-    for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<int64_t>(i) / period % 3;
+    for (size_t i = 0; i < ids.size(); ++i)
+      ids[i] = static_cast<int64_t>(i) / period % 3;
     return ids;
   }
 
   double Weight(int64_t row, int64_t key) const {
-    const int64_t at[] = {row / heads() / queries(), row % heads(), row / heads() % queries(), key};
+    const int64_t at[] = {row / heads() / queries(), row % heads(),
+                          row / heads() % queries(), key};
     int64_t offsets[2] = {};
     for (int i = 0; i < 2; ++i) {
       const Broadcast tensor(nullptr, varies_[i], plan_);
-      for (int d = 0; d < kScoreDims; ++d) offsets[i] += at[d] * tensor.strides[d];
+      for (int d = 0; d < kScoreDims; ++d)
+        offsets[i] += at[d] * tensor.strides[d];
     }
     const int64_t ahead = key - at[kQueries];
-    if (mask_.data()[offsets[1]] == 0 || (plan_.left >= 0 && -ahead > plan_.left) ||
+    if (mask_.data()[offsets[1]] == 0 ||
+        (plan_.left >= 0 && -ahead > plan_.left) ||
         (plan_.right >= 0 && ahead > plan_.right) ||
-        ids_[row / heads()] != ids_[batch() * queries() + at[kBatch] * keys() + key]) {
+        ids_[row / heads()] !=
+            ids_[batch() * queries() + at[kBatch] * keys() + key]) {
       return 0;
     }
     double dot = 0;
     for (int64_t d = 0; d < plan_.depth; ++d) {
-      dot += query_.as<S>()[row * plan_.depth + d] * key_.as<S>()[KeyRow(row, key) * plan_.depth + d];
+      dot += query_.as<S>()[row * plan_.depth + d] *
+             key_.as<S>()[KeyRow(row, key) * plan_.depth + d];
     }
     return std::exp(kScale * dot + bias_.as<S>()[offsets[0]]);
   }
@@ -123,10 +148,12 @@ class Trial {
   const int64_t varies_[2] = {c_.Below(16), c_.Below(16)};
   const Buffer query_ = Values(rows() * plan_.depth);
   const Buffer key_ = Values(batch() * keys() * plan_.kv_heads * plan_.depth);
-  const Buffer value_ = Values(batch() * keys() * plan_.kv_heads * plan_.value_depth);
+  const Buffer value_ =
+      Values(batch() * keys() * plan_.kv_heads * plan_.value_depth);
   const Buffer grad_ = Values(rows() * plan_.value_depth);
   const Buffer bias_ = Values(Broadcast(nullptr, varies_[0], plan_).size);
-  const Buffer mask_ = c_.Mask(Broadcast(nullptr, varies_[1], plan_).size, c_.PercentTrue());
+  const Buffer mask_ =
+      c_.Mask(Broadcast(nullptr, varies_[1], plan_).size, c_.PercentTrue());
   const std::vector<int64_t> ids_ = Ids();
 };
 
@@ -138,7 +165,8 @@ void CheckAttention(Case& c) {
   trial.CheckResult(alone[0]);
   for (const Buffer& result : alone) {
     const S* values = result.as<S>();
-    c.Expect(std::all_of(values, values + result.size() / sizeof(S), [](S v) { return std::isfinite(v); }),
+    c.Expect(std::all_of(values, values + result.size() / sizeof(S),
+                         [](S v) { return std::isfinite(v); }),
              "an element that attention was to write");
   }
   c.Expect(trial.Run(c.workers()) == alone, "attention on several threads");

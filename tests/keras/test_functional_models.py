@@ -1,5 +1,6 @@
 """Every public function stands in a functional model, which saves and loads."""
 
+import importlib
 import inspect
 import json
 
@@ -92,3 +93,14 @@ def test_errors_still_name_the_cause():
         tw.reduce_sum(x, where=[1, 0])
     with pytest.raises(TypeError, match="layer that owns the variable"):
         tw.where_v2(x > 0, x, keras.Variable(0.0))
+
+
+def test_the_stored_form_of_a_call_keeps_loading():
+    """This config is in users' files, so it must never be edited."""
+    padded = {"Padded": [{"input": 0}, {"value": 2}]}
+    named = {"dict": {"mask": {"list": [{"value": 1}, {"value": 0}, {"value": 1}]}}}
+    config = {"function": "boolean_unmask", "arguments": {"tuple": [{"tuple": [padded]}, named]}}
+    stored = {"class_name": "Call", "registered_name": "tf_where>Call", "config": config}
+    importlib.import_module("tf_where.keras")
+    layer = keras.saving.deserialize_keras_object(stored | {"module": "tf_where.keras._symbolic"})
+    assert layer([tf.constant([5.0, 6.0, 7.0])]).numpy().tolist() == [5, 0, 6]

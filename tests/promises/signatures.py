@@ -17,6 +17,7 @@ def _describe(value):
 
 def current():
     described = {name: _describe(getattr(tw, name)) for name in tw.__all__}
+    described |= {f"keras.{name}": _describe(getattr(tw.keras, name)) for name in tw.keras.__all__}
     return described | {"build_info()": [[key, "KEY", ""] for key in tw.build_info()]}
 
 

@@ -21,11 +21,20 @@ tf_where_library(
 
 tf_where_library(
     name = "xla",
-    srcs = glob(["xla/*.cc"]),
+    srcs = glob(
+        ["xla/*.cc"],
+        exclude = ["xla/lowering.cc"],
+    ),
     hdrs = glob(["xla/*.h"]),
     copts = ["-O1"],
+    textual_hdrs = ["xla/lowering.cc"],
     deps = [":op"],
     alwayslink = True,
+)
+
+filegroup(
+    name = "lowering",
+    srcs = ["xla/lowering.cc"],
 )
 
 tf_where_library(

@@ -20,7 +20,7 @@ xla::PrimitiveType BitsType(xla::PrimitiveType type) {
 }
 
 // Checks the operands' shapes and lines them up with the result.
-class Broadcast {
+class SelectOperands {
  public:
   absl::Status Init(Alignment alignment, const Dims& condition, const Dims& x,
                     const Dims& y) {
@@ -62,7 +62,7 @@ class SelectLowering : public Lowering {
     const XlaOp condition = ctx->Input(kCondition);
     XlaOp x = ctx->Input(kX);
     XlaOp y = ctx->Input(kY);
-    Broadcast broadcast;
+    SelectOperands broadcast;
     OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(condition), DimsOf(x),
                                        DimsOf(y)));
     // XLA may widen these to compute on them, and lose NaN payloads that way.
@@ -92,7 +92,7 @@ class SelectGradLowering : public Lowering {
     Dims targets[2];
     OP_REQUIRES_OK(ctx, ReadSizes(ctx, 2, &targets[0]));
     OP_REQUIRES_OK(ctx, ReadSizes(ctx, 3, &targets[1]));
-    Broadcast broadcast;
+    SelectOperands broadcast;
     OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(ctx->Input(0)),
                                        targets[0], targets[1]));
     OP_REQUIRES_OK(ctx, CheckGradShape(kAlignment, broadcast.shape(),

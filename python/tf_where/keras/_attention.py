@@ -12,8 +12,9 @@ import keras
 import tensorflow as tf
 
 from tf_where._attention import api as attention
+from tf_where._reductions.api import reduce_mean
 from tf_where._where import where_v2
-from tf_where.keras import _packing, _patches
+from tf_where.keras import _packing, _patches, _projections
 from tf_where.keras._masks import Masks, oriented, with_heads
 
 _ATTEND, _MASK = "_compute_attention", "_compute_attention_mask"
@@ -83,6 +84,7 @@ def install(layer: keras.Layer) -> None:
     """For a layer with no `objection`."""
     _patches.install(layer, _MASK, _collect_masks)
     _patches.install(layer, _ATTEND, _attend)
+    _projections.install(layer)
 
 
 def is_fused(layer: keras.Layer) -> bool:
@@ -183,10 +185,4 @@ def _fused(layer: keras.Layer, given: dict[str, Any], masks: Masks) -> tf.Tensor
     if _uses_softmax_layer(layer) or not (masks.parts or masks.window is not None):
         return result
     # On this path of Keras, a query that sees nothing gets the mean of all values.
-    mean = tf.cast(
-        tf.reduce_mean(
-            tf.cast(value, keras.backend.result_type(value.dtype.name, "float32")), 1, True
-        ),
-        value.dtype,
-    )
-    return where_v2(sees_any, result, mean)
+    return where_v2(sees_any, result, reduce_mean(value, 1, True, where=True))

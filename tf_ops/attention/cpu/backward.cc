@@ -134,7 +134,7 @@ class Differentiator {
     Scorer<S>& scorer = source_.scorer();
     scorer.prefetcher().Add(all_dvalues_.TileOf(block, tile));
     scorer.prefetcher().Add(all_dkeys_.TileOf(block, tile));
-    const int64_t keys = scorer.packed_keys();
+    const int64_t keys = scorer.seen_keys();
     dkeys_.SetZero(0, keys);
     dvalues_.SetZero(0, keys);
     source_.ForEachPanel([&](const ScorePanel<S>& panel, int64_t lane,

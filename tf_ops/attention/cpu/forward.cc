@@ -20,8 +20,10 @@ class Averager {
 
   void Run(const Block& block, TileRange tiles) {
     scorer_.Start(block);
-    scorer_.prefetcher().Add(
-        context_.RowsOf(block, context_.args.output, depth_));
+    if (!scorer_.has_few_queries()) {
+      scorer_.prefetcher().Add(
+          context_.RowsOf(block, context_.args.output, depth_));
+    }
     std::fill_n(top_, RoundUp(block.lanes, kPanelQueries),
                 -std::numeric_limits<S>::infinity());
     std::fill_n(total_, RoundUp(block.lanes, kPanelQueries), S{0});

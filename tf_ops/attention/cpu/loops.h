@@ -80,7 +80,7 @@ struct AttentionLoops {
                      const S* factors);
   // out[i * stride] = matrix[i] . vector, where the padding of both is zero.
   void (*dots)(Matrix<S> matrix, int64_t rows, const S* vector, int64_t size,
-               S* out, int64_t stride);
+               S* out, int64_t stride, Prefetcher& prefetcher);
   void (*multiply)(const Product<S>& product, Prefetcher& prefetcher);
 
   // Adds the bias, and sets what is hidden to -inf.

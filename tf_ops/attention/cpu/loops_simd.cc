@@ -56,9 +56,10 @@ void ScaleRows(Matrix<S> matrix, int64_t rows, int64_t lanes,
 
 template <typename S>
 void Dots(Matrix<S> matrix, int64_t rows, const S* vector, int64_t size, S* out,
-          int64_t stride) {
+          int64_t stride, Prefetcher& prefetcher) {
   const hn::ScalableTag<S> d;
   for (int64_t i = 0; i < rows; ++i) {
+    prefetcher.Advance();
     auto sum = hn::Zero(d);
     for (int64_t k = 0; k < size; k += hn::MaxLanes(d)) {
       sum = hn::MulAdd(hn::LoadU(d, matrix.Row(i) + k),

@@ -34,7 +34,7 @@ class Prefetcher {
     for (int64_t lines = 0; lines < kLines && size_ > 0;) {
       Rows& rows = stack_[size_ - 1];
       for (int64_t at = 0; at < rows.bytes; at += kCacheLine, ++lines) {
-        __builtin_prefetch(rows.first + at, 0, 2);
+        PrefetchAhead<Cache::kSecond>(rows.first, at);
       }
       if (--rows.count == 0) {
         --size_;

@@ -73,7 +73,8 @@ class ScoreGrads {
                      context_.boost / total, grads_.rows.Row(i));
       context_.Widen(args_.output, row, args_.sides[kHeads], depth,
                      1 / context_.boost, output_.data);
-      loops.dots(output_, 1, grads_.rows.Row(i), depth, mean_ + i, 0);
+      loops.dots(output_, 1, grads_.rows.Row(i), depth, mean_ + i, 0,
+                 scorer_.prefetcher());
     }
     grads_.RowsToPanels(block_.lanes);
   }

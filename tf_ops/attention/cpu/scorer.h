@@ -18,8 +18,8 @@ class Scorer {
       : context_(context),
         args_(context.args),
         queries_(context, args_.depth),
-        keys_(context, kTileKeys, args_.depth),
-        values_(context, kTileKeys, args_.value_depth),
+        packed_keys_(context, kTileKeys, args_.depth),
+        packed_values_(context, kTileKeys, args_.value_depth),
         scores_(context, kTileKeys, kPanelQueries),
         bias_rows_(context, args_.biases * kPanelQueries, kTileKeys),
         bias_(context, args_.biases * kTileKeys, kPanelQueries) {}
@@ -28,7 +28,8 @@ class Scorer {
     block_ = block;
     has_queries_ = false;
     prefetcher_.Clear();
-    std::fill(visible_ + block.lanes, visible_ + kBlockQueries, 0);
+    std::fill(visible_ + block.lanes,
+              visible_ + RoundUp(block.lanes, kPanelQueries), 0);
   }
 
   // Packs the keys of a tile that the block sees, and their values. No other is
@@ -42,16 +43,14 @@ class Scorer {
     const uint64_t seed = args_.drop_below > 0 ? Seed(0) : 0;
     for (uint64_t rest = seen_; rest != 0; rest &= rest - 1, ++count_) {
       places_[count_] = static_cast<uint8_t>(__builtin_ctzll(rest));
-      Pack(args_.key, args_.depth, keys_.Row(count_));
-      Pack(args_.value, args_.value_depth, values_.Row(count_));
       if (args_.drop_below > 0) key_seeds_[count_] = Draw(seed, KeyAt(count_));
     }
+    keys_ = Pack(args_.key, args_.depth, packed_keys_);
+    values_ = Pack(args_.value, args_.value_depth, packed_values_);
     // If the tile's last key is seen, the next tile is likely to be.
-    if (seen_ >> (kTileKeys - 1) != 0 && !context_.visits_heads_in_turn) {
-      prefetcher_.Add(context_.TileOf(block_, tile + 1, args_.value,
-                                      args_.value_depth * context_.width));
-      prefetcher_.Add(context_.TileOf(block_, tile + 1, args_.key,
-                                      args_.depth * context_.width));
+    if (seen_ >> (kTileKeys - 1) != 0) {
+      Expect(tile + 1, args_.value, args_.value_depth);
+      Expect(tile + 1, args_.key, args_.depth);
     }
     return true;
   }
@@ -101,7 +100,7 @@ class Scorer {
   const Matrix<S>& queries() const { return queries_.rows; }
   const Matrix<S>& keys() const { return keys_; }
   const Matrix<S>& values() const { return values_; }
-  int64_t packed_keys() const { return count_; }
+  int64_t seen_keys() const { return count_; }
   int64_t KeyAt(int64_t packed) const { return first_key_ + places_[packed]; }
   // Whether a score is a dot product. A gradient needs the same rounding.
   bool has_few_queries() const { return block_.lanes <= kFewQueries; }
@@ -125,21 +124,33 @@ class Scorer {
                stream);
   }
 
-  void Pack(const void* tensor, int64_t size, S* packed) const {
-    const int64_t row = context_.KeyRow(block_, KeyAt(count_));
-    if (!context_.visits_heads_in_turn) {
-      return context_.Widen(tensor, row, args_.kv_heads, size, 1, packed);
+  // The rows of the seen keys.
+  Matrix<S> Pack(const void* tensor, int64_t size,
+                 const Matrix<S>& packed) const {
+    // A few queries read each row so seldom that a copy does not pay.
+    if (has_few_queries() && context_.width == sizeof(S) &&
+        size % context_.loops.lanes == 0 &&
+        places_[count_ - 1] - places_[0] == count_ - 1) {
+      return {reinterpret_cast<S*>(context_.RowIn(
+                  tensor, context_.KeyRow(block_, KeyAt(0)), size)),
+              args_.kv_heads * size};
     }
-    // Between them, the heads prefetch the next tile in the order of the
-    // memory.
-    const int64_t bytes = size * context_.width;
-    const int64_t share = (args_.kv_heads + block_.kv_head) * kTileKeys +
-                          places_[count_] - block_.kv_head;
-    const uint8_t* tile =
-        context_.RowIn(tensor, context_.KeyRow(block_, first_key_), size);
-    for (int64_t at = 0; at < bytes; at += kCacheLine)
-      PrefetchAhead(tile, share * bytes + at);
-    context_.loops.widen(context_.RowIn(tensor, row, size), size, 1, packed);
+    for (int64_t k = 0; k < count_; ++k) {
+      context_.Widen(tensor, context_.KeyRow(block_, KeyAt(k)), args_.kv_heads,
+                     size, 1, packed.Row(k));
+    }
+    return packed;
+  }
+
+  void Expect(int64_t tile, const void* tensor, int64_t size) {
+    Prefetcher::Rows rows =
+        context_.TileOf(block_, tile, tensor, size * context_.width);
+    if (context_.visits_heads_in_turn) {
+      // Between them, the heads fetch the tile in the order of the memory.
+      rows.first += block_.kv_head * (rows.count - 1) * rows.bytes;
+      rows.stride = rows.bytes;
+    }
+    prefetcher_.Add(rows);
   }
 
   void LoadQueries() {
@@ -183,7 +194,7 @@ class Scorer {
     if (has_few_queries()) {
       for (int64_t i = 0; i < panel.lanes; ++i) {
         loops.dots(keys_.From(key), panel.keys, queries_.rows.Row(i),
-                   args_.depth, scores_.data + i, kPanelQueries);
+                   args_.depth, scores_.data + i, kPanelQueries, prefetcher_);
       }
     } else {
       Multiply({panel.keys, args_.depth, panel.lanes, keys_.From(key).AsIs(),
@@ -195,8 +206,8 @@ class Scorer {
   const Context<S>& context_;
   const AttentionArgs& args_;
   BlockVectors<S> queries_;
-  Buffer<S> keys_;
-  Buffer<S> values_;
+  Buffer<S> packed_keys_;
+  Buffer<S> packed_values_;
   Buffer<S> scores_;
   Buffer<S> bias_rows_;
   Buffer<S> bias_;
@@ -209,6 +220,8 @@ class Scorer {
 
   // The loaded tile.
   int64_t first_key_ = 0;
+  Matrix<S> keys_ = {};
+  Matrix<S> values_ = {};
   uint64_t seen_ = 0;
   int64_t count_ = 0;
   uint8_t places_[kTileKeys] = {};

@@ -29,12 +29,18 @@ void FinishStores(Stores stores);
 // long as a select does.
 void PreferHugePages(void* result, int64_t bytes);
 
+// The nearest cache that a prefetch fills, by the compiler's number for it.
+enum class Cache : uint8_t { kSecond = 2, kFirst = 3 };
+
 // The hardware's own prefetcher stops at each page. This looks further on,
 // where there need be no data.
-inline void PrefetchAhead(const void* address, int64_t bytes = kPrefetchBytes) {
+template <Cache kCache = Cache::kFirst>
+[[gnu::always_inline]] inline void PrefetchAhead(
+    const void* address, int64_t bytes = kPrefetchBytes) {
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(address) + bytes;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(
-      reinterpret_cast<uintptr_t>(address) + bytes));
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0,
+                     static_cast<int>(kCache));
 }
 
 }  // namespace tf_where::cpu
