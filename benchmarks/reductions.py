@@ -43,7 +43,7 @@ def _workloads() -> Iterator[tuple[str, _Workload]]:
     def normal(*shape: int) -> np.ndarray:
         return rng.standard_normal(shape, np.float32)
 
-    def scattered(*shape: int) -> np.ndarray:
+    def scattered(*shape: int) -> Any:
         return (rng.random(shape) < 0.5) | (np.arange(shape[-1]) == 0)
 
     def padding(batch: int, length: int) -> np.ndarray:

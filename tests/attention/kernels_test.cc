@@ -165,7 +165,8 @@ void CheckAttention(Case& c) {
   trial.CheckResult(alone[0]);
   for (const Buffer& result : alone) {
     const S* values = result.as<S>();
-    c.Expect(std::all_of(values, values + result.size() / sizeof(S),
+    const int64_t count = result.size() / int64_t{sizeof(S)};
+    c.Expect(std::all_of(values, values + count,
                          [](S v) { return std::isfinite(v); }),
              "an element that attention was to write");
   }

@@ -48,7 +48,7 @@ def random_call(rng, op):
 
     def make(arg):
         own = tf.as_dtype(arg.type) if arg.type else dtype
-        if "Attention" in op.name and rng.random() < 0.97:
+        if "Attention" in op.name and own not in (tf.string, tf.qint8) and rng.random() < 0.97:
             return tf.ones(attention_shape(rng, arg.name, common), own)
         return random_tensor(rng, arg, own, common)
 
