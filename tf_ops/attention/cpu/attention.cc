@@ -13,7 +13,10 @@ void SetZero(void* tensor, std::initializer_list<int64_t> factors) {
 }
 
 void SetResultsZero(const AttentionArgs& args) {
-  const auto [batch, heads, queries, keys] = args.sides;
+  const int64_t batch = args.sides[kBatch];
+  const int64_t heads = args.sides[kHeads];
+  const int64_t queries = args.sides[kQueries];
+  const int64_t keys = args.sides[kKeys];
   const int64_t width = WidthOf(args.float_type());
   if (args.Is(AttentionPass::kForward)) {
     SetZero(args.output, {batch, queries, heads, args.value_depth, width});
