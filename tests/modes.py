@@ -58,10 +58,10 @@ def _v1_graph(fn, arrays):
     )
 
 
-def _batched(run):
+def _batched(run, compare=assert_same_bits):
     def run_twice(fn, arrays):
         def only(pair):
-            assert_same_bits(pair[1, ...], pair[0, ...])
+            compare(pair[1, ...], pair[0, ...])
             return pair[0, ...]
 
         doubled = [np.stack([to_numpy(tf.constant(array))] * 2) for array in arrays]
@@ -102,6 +102,18 @@ MODES = _NATIVE_MODES | {
     f"portable_{name}": dataclasses.replace(mode, portable=True)
     for name, mode in _NATIVE_MODES.items()
 }
+
+
+def _assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, 1e-12, 1e-14, strict=True)
+
+
+def allowing_rounding(mode):
+    """For arithmetic. Stock ops round an element by its place in a vector, so iterations differ."""
+    if not mode.batched:
+        return mode
+    return dataclasses.replace(mode, run=_batched(_traced(jit=mode.xla), _assert_close))
+
 
 # A kernel raises the second, and a shape function the first.
 SHAPE_ERRORS = (ValueError, tf.errors.InvalidArgumentError)

@@ -80,11 +80,7 @@ def test_infinite_and_nan_slices(mode):
     def run(x, mask, *grads):
         pairs = zip(names, grads, strict=True)
         results = [reference.with_gradient(n, x, mask, 1, g) for n, g in pairs]
-        # A NaN may have either sign, which differs between the iterations of a batch.
-        numbers = tf.nest.map_structure(
-            lambda t: tf.where(tf.math.is_nan(t), NAN + 0 * x[3, 0], t), results
-        )
-        return numbers, tw.argmin(x, 1, where=mask)
+        return results, tw.argmin(x, 1, where=mask)
 
     results, places = mode(run, x, mask, *grads)
     assert places.tolist() == [0, 0, 0, -1]

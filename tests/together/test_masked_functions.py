@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import unbatched_modes, vectorized
+from tests.modes import allowing_rounding, unbatched_modes, vectorized
 
 X = np.random.default_rng(0).normal(size=(5, 3))
 KEEP = np.array([1, 0, 1, 1, 0], bool)
@@ -43,7 +43,7 @@ def check(mode, fn):
         places = np.flatnonzero(KEEP)
         return tf.scatter_nd(places[:, None], fn(tf.gather(x, places)), x.shape)
 
-    found = mode(
+    found = allowing_rounding(mode)(
         with_gradient(
             lambda x, keep: tw.masked_map(fn, tf.ensure_shape(x, [None, 3]), keep, chunk_size=2)
         ),
