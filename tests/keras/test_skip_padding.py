@@ -87,14 +87,14 @@ def test_a_position_that_is_read_is_right_even_if_it_is_padding(masks, dropout, 
     assert check_packed(model, TOKENS).packed
 
 
-def test_masked_pooling_and_a_sequential_feed_forward():
-    def head(x):
-        x = keras.Sequential([layers.Dense(4, "relu"), layers.Dropout(0.1)], name="head")(x)
-        return layers.GlobalAveragePooling1D()(x)
+def test_masked_pooling():
+    model = encoder("keras", layers.GlobalAveragePooling1D(), first=True)
+    assert "b_dense" in check_packed(model, TOKENS[:4], VALID[:4]).packed
 
-    assert (
-        "head" in check_packed(encoder("keras", head, 6, first=True), TOKENS[:4], VALID[:4]).packed
-    )
+
+def test_a_sequential_feed_forward_of_a_fixed_length():
+    head = keras.Sequential([layers.Dense(4, "relu"), layers.Dropout(0.1)], name="head")
+    assert "head" in check_packed(encoder("keras", head, 6, first=True), TOKENS).packed
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,8 @@ class Tokens:
             tf.reduce_any(tf.not_equal(each, tf.cast(self.valid, each.dtype)), 1) for each in flat
         ]
         doubts += [~self.valid[:, position] for position in sorted(positions)]
+        # Keras 3.15 cannot add two empty tensors, so a batch of nothing but padding stays whole.
+        doubts.append(~tf.reduce_any(self.valid))
         self.kept = self.valid | functools.reduce(tf.logical_or, doubts)[:, None]
 
     def pack(self, batch: tf.Tensor) -> tf.Tensor:
