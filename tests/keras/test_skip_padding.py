@@ -10,6 +10,9 @@ import tf_where as tw
 from tests.keras import compare
 from tests.keras.compare import TOKENS, VALID, check_packed
 
+# An older Keras passes its mask to these layers as one more input, so they are left alone.
+FOLLOWS_MASKS = tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 16)
+
 
 def block(x, name, dropout=0.0, first=False, add=lambda a, b: layers.Add()([a, b]), **options):
     def norm(v, applies):
@@ -89,12 +92,13 @@ def test_a_position_that_is_read_is_right_even_if_it_is_padding(masks, dropout, 
 
 def test_masked_pooling():
     model = encoder("keras", layers.GlobalAveragePooling1D(), first=True)
-    assert "b_dense" in check_packed(model, TOKENS[:4], VALID[:4]).packed
+    assert ("b_dense" in check_packed(model, TOKENS[:4], VALID[:4]).packed) == FOLLOWS_MASKS
 
 
 def test_a_sequential_feed_forward_of_a_fixed_length():
     head = keras.Sequential([layers.Dense(4, "relu"), layers.Dropout(0.1)], name="head")
-    assert "head" in check_packed(encoder("keras", head, 6, first=True), TOKENS).packed
+    report = check_packed(encoder("keras", head, 6, first=True), TOKENS)
+    assert ("head" in report.packed) == FOLLOWS_MASKS
 
 
 @pytest.mark.parametrize(
