@@ -7,7 +7,6 @@
 #include "tf_ops/attention/shapes.h"
 #include "tf_ops/common/op/cpu_device.h"
 #include "tf_ops/common/op/inference.h"
-#include "tf_ops/common/op/recycler.h"
 
 namespace tf_where {
 namespace {
@@ -50,7 +49,7 @@ class AttentionKernel : public OpKernel {
     std::vector<void*> outputs;
     for (int i = 0; i < ctx->num_outputs(); ++i) {
       Tensor* output = nullptr;
-      TF_RETURN_IF_ERROR(AllocateRecycled(
+      TF_RETURN_IF_ERROR(AllocateOutput(
           ctx, i, TensorShape(output_shapes[i].dim_sizes()), &output));
       outputs.push_back(output->data());
     }

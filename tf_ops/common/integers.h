@@ -14,6 +14,11 @@ constexpr int64_t CeilDiv(int64_t a, int64_t b) {
 // The least multiple of `b` that is `a` or more.
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
+// How many bits it takes to write `value`. 0 takes none.
+constexpr int BitWidth(uint64_t value) {
+  return value == 0 ? 0 : 64 - __builtin_clzll(value);
+}
+
 // Calls `fn(std::integral_constant<int, width>())`, so that code which only
 // moves values is compiled once for each width: 1, 2, 4, 8 or 16 bytes.
 template <typename Fn>

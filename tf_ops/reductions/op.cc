@@ -6,7 +6,6 @@
 #include "tf_ops/common/op/cpu_device.h"
 #include "tf_ops/common/op/dtypes.h"
 #include "tf_ops/common/op/inference.h"
-#include "tf_ops/common/op/recycler.h"
 #include "tf_ops/reductions/cpu/reduce.h"
 #include "tf_ops/reductions/shapes.h"
 
@@ -75,7 +74,7 @@ class ReduceKernel : public OpKernel {
     } else if (!(kIsGradient && IsSoftmax(spec_.reduction) &&
                  Reuse(ctx, kOther, 0, input.shape(), &out)) &&
                !Reuse(ctx, kInput, 0, input.shape(), &out)) {
-      TF_RETURN_IF_ERROR(AllocateRecycled(ctx, 0, input.shape(), &out));
+      TF_RETURN_IF_ERROR(AllocateOutput(ctx, 0, input.shape(), &out));
     }
     args.out = out->data();
     const KeepDenormals keep;

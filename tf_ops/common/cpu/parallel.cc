@@ -8,7 +8,9 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <vector>
 
+#include "tf_ops/common/cpu/stores.h"
 #include "tf_ops/common/integers.h"
 
 namespace tf_where::cpu {
@@ -22,32 +24,22 @@ constexpr int64_t kMinRangeBytes = int64_t{128} << 10;
 // than a sleeping caller would wake.
 constexpr std::chrono::microseconds kSpinTime(100);
 
+// Each thread starts on a slice of its own, and then helps with the others. So
+// from call to call, the same data mostly meets the same core and its cache.
 class Job {
  public:
   Job(int64_t count, int64_t min_range, int64_t threads,
       const std::function<void(int64_t, int64_t)>& fn)
-      : count_(count), min_range_(min_range), threads_(threads), fn_(fn) {}
+      : count_(count), min_range_(min_range), fn_(fn), slices_(threads) {
+    for (int64_t i = 0; i < threads; ++i) {
+      slices_[i].next = count / threads * i;
+      slices_[i].end = i + 1 == threads ? count : count / threads * (i + 1);
+    }
+  }
 
-  // Takes ranges until none is left. They shrink as the work runs out, so that
-  // threads stream for long and still finish together.
-  void Work() {
-    int64_t begin = next_.load();
-    while (begin < count_) {
-      const int64_t left = count_ - begin;
-      const int64_t size =
-          std::min(left, std::max(min_range_, left / (2 * threads_)));
-      if (!next_.compare_exchange_weak(begin, begin + size)) continue;
-      try {
-        fn_(begin, begin + size);
-      } catch (...) {
-        const std::scoped_lock lock(mutex_);
-        error_ = std::current_exception();
-      }
-      if (done_.fetch_add(size) + size == count_) {
-        const std::scoped_lock lock(mutex_);
-        finished_.notify_one();
-      }
-      begin = next_.load();
+  void Work(int64_t thread) {
+    for (size_t i = 0; i < slices_.size(); ++i) {
+      WorkOn(slices_[(thread + i) % slices_.size()]);
     }
   }
 
@@ -62,12 +54,38 @@ class Job {
   }
 
  private:
+  struct alignas(kCacheLine) Slice {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  // Takes ranges until none is left. They shrink as the work runs out, so that
+  // threads stream for long and still finish together.
+  void WorkOn(Slice& slice) {
+    int64_t begin = slice.next.load();
+    while (begin < slice.end) {
+      const int64_t left = slice.end - begin;
+      const int64_t size = std::min(left, std::max(min_range_, left / 4));
+      if (!slice.next.compare_exchange_weak(begin, begin + size)) continue;
+      try {
+        fn_(begin, begin + size);
+      } catch (...) {
+        const std::scoped_lock lock(mutex_);
+        error_ = std::current_exception();
+      }
+      if (done_.fetch_add(size) + size == count_) {
+        const std::scoped_lock lock(mutex_);
+        finished_.notify_one();
+      }
+      begin = slice.next.load();
+    }
+  }
+
   const int64_t count_;
   const int64_t min_range_;
-  const int64_t threads_;
   // Dangles once all ranges are done. A thread that starts later finds none.
   const std::function<void(int64_t, int64_t)>& fn_;
-  std::atomic<int64_t> next_{0};
+  std::vector<Slice> slices_;
   std::atomic<int64_t> done_{0};
   std::exception_ptr error_;
   std::mutex mutex_;
@@ -90,12 +108,12 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
       count, CeilDiv(kMinRangeBytes, item_bytes), threads, fn);
   try {
     for (int64_t i = 1; i < threads; ++i) {
-      workers.schedule([job] { job->Work(); });
+      workers.schedule([job, i] { job->Work(i); });
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // Threads that did start are using `fn`, so carry on with fewer.
   }
-  job->Work();
+  job->Work(0);
   job->Wait();
 }
 

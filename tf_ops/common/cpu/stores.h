@@ -29,6 +29,11 @@ void FinishStores(Stores stores);
 // long as a select does.
 void PreferHugePages(void* result, int64_t bytes);
 
+// Memory of its own from the system, in huge pages where they fit. Null if
+// there is none. `bytes` is a multiple of the page size.
+void* MapPages(int64_t bytes);
+void UnmapPages(void* pages, int64_t bytes);
+
 // The nearest cache that a prefetch fills, by the compiler's number for it.
 enum class Cache : uint8_t { kSecond = 2, kFirst = 3 };
 

@@ -6,6 +6,7 @@
 #include <memory_resource>
 #include <new>
 
+#include "tf_ops/common/op/recycler.h"
 #include "xla/tsl/framework/allocator.h"
 
 namespace tf_where {
@@ -19,15 +20,17 @@ class AllocatorMemory : public std::pmr::memory_resource {
  private:
   void* do_allocate(size_t bytes, size_t alignment) override {
     // For no bytes, an allocator may return null, as it does when it fails.
-    void* memory = allocator_->AllocateRaw(
-        std::max(alignment, tsl::Allocator::kAllocatorAlignment),
-        std::max<size_t>(bytes, 1));
+    void* memory =
+        Recycler::InPlaceOf(allocator_, bytes)
+            ->AllocateRaw(
+                std::max(alignment, tsl::Allocator::kAllocatorAlignment),
+                std::max<size_t>(bytes, 1));
     if (memory == nullptr) throw std::bad_alloc();
     return memory;
   }
 
-  void do_deallocate(void* memory, size_t, size_t) override {
-    allocator_->DeallocateRaw(memory);
+  void do_deallocate(void* memory, size_t bytes, size_t) override {
+    Recycler::InPlaceOf(allocator_, bytes)->DeallocateRaw(memory);
   }
 
   bool do_is_equal(const memory_resource& other) const noexcept override {

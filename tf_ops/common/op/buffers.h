@@ -7,10 +7,12 @@
 #include <cstdint>
 #include <initializer_list>
 #include <new>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "tensorflow/core/framework/op_kernel.h"
+#include "tf_ops/common/op/recycler.h"
 
 namespace tf_where {
 
@@ -51,6 +53,24 @@ inline int StorageWidth(tensorflow::DataType dtype) {
                                         : tensorflow::DataTypeSize(dtype);
 }
 
+// `allocate_output`, which recycles the memory of a large result on the CPU.
+inline absl::Status AllocateOutput(OpKernelContext* ctx, int output,
+                                   const TensorShape& shape, Tensor** result) {
+  const tensorflow::DataType dtype = ctx->expected_output_dtype(output);
+  tsl::Allocator* usual = ctx->get_allocator(ctx->output_alloc_attr(output));
+  tsl::Allocator* allocator =
+      Recycler::InPlaceOf(usual, static_cast<size_t>(shape.num_elements()) *
+                                     tensorflow::DataTypeSize(dtype));
+  if (allocator != usual) {
+    if (Tensor tensor(allocator, dtype, shape); tensor.IsInitialized()) {
+      ctx->set_output(output, std::move(tensor));
+      *result = ctx->mutable_output(output);
+      return absl::OkStatus();
+    }
+  }
+  return ctx->allocate_output(output, shape, result);
+}
+
 // For a shape that was inferred from known ones.
 inline absl::Status AllocateOutput(OpKernelContext* ctx, int output,
                                    const tensorflow::PartialTensorShape& shape,
@@ -59,7 +79,7 @@ inline absl::Status AllocateOutput(OpKernelContext* ctx, int output,
   if (!shape.AsTensorShape(&known)) {
     return absl::InternalError("tf_where: a result's shape is unknown");
   }
-  return ctx->allocate_output(output, known, result);
+  return AllocateOutput(ctx, output, known, result);
 }
 
 // Makes an output in the buffer of an input, if that has as many elements and
@@ -78,7 +98,7 @@ inline absl::Status ReuseOrAllocate(OpKernelContext* ctx,
   for (const int input : reusable) {
     if (Reuse(ctx, input, output, shape, result)) return absl::OkStatus();
   }
-  return ctx->allocate_output(output, shape, result);
+  return AllocateOutput(ctx, output, shape, result);
 }
 
 inline absl::Status AllocateScratch(OpKernelContext* ctx, int64_t bytes,
