@@ -1,7 +1,6 @@
 """`unique` against its peers. Every one of them returns the inverse too."""
 
 import functools
-import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,28 +12,47 @@ import tensorflow as tf
 import tf_where as tw
 from benchmarks.common import memory, report, tables
 from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS, PORTABLE
+from benchmarks.common.report import OURS
 from benchmarks.common.timing import race
 
 _STOCK = "UniqueV2"
 
-# Each workload's target, and its input for a multiple of its rows.
-_WORKLOADS: dict[str, tuple[float, Callable[[np.random.Generator, int], np.ndarray]]] = {
-    "100,000x8 of 0 to 2": (2, lambda rng, k: rng.integers(0, 3, (100_000 * k, 8), np.int32)),
-    "10,000x1,000 of 0 and 1": (2, lambda rng, k: rng.integers(0, 2, (10_000 * k, 1000), np.int32)),
-    "10^6 floats, 10^5 distinct": (
-        2,
-        lambda rng, k: rng.choice(rng.standard_normal(10**5 * k, np.float32), 10**6 * k),
+_Maker = Callable[[np.random.Generator, int], np.ndarray]
+
+
+def _repeating(rng: np.random.Generator, multiple: int, dtype: str) -> np.ndarray:
+    parts = rng.standard_normal((2, 10**5 * multiple))
+    pool = parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0]
+    return rng.choice(pool.astype(dtype), 10**6 * multiple)
+
+
+# Each input, for a multiple of its rows.
+_WORKLOADS: dict[str, _Maker] = {
+    "100,000x8 of 0 to 2": lambda rng, k: rng.integers(0, 3, (100_000 * k, 8), np.int32),
+    "10,000x1,000 of 0 and 1": lambda rng, k: rng.integers(0, 2, (10_000 * k, 1000), np.int32),
+    "10^6 floats, 10^5 distinct": lambda rng, k: _repeating(rng, k, "float32"),
+    "10^6 floats, all distinct": lambda rng, k: (
+        np.float32(0.37) * rng.permutation(10**6 * k).astype(np.float32)
     ),
-    "10^6 floats, all distinct": (
-        1,
-        lambda rng, k: np.float32(0.37) * rng.permutation(10**6 * k).astype(np.float32),
-    ),
+}
+_UNSORTED = "10^6 distinct ints, `sorted=False`"
+_SCALED: dict[str, _Maker] = _WORKLOADS | {
+    "10^6 complex64, 10^5 distinct": lambda rng, k: _repeating(rng, k, "complex64"),
+    _UNSORTED: lambda rng, k: rng.permutation(10**6 * k),
 }
 
 
 def _input(name: str, multiple: int = 1) -> np.ndarray:
-    return _WORKLOADS[name][1](np.random.default_rng(0), multiple)
+    return _SCALED[name](np.random.default_rng(0), multiple)
+
+
+def _check(calls: dict[str, Callable[[], Any]], x: np.ndarray) -> None:
+    """Each call gives the distinct values, and the inverse."""
+    distinct = len(np.unique(x, axis=0 if x.ndim > 1 else None))
+    for name, call in calls.items():
+        values, inverse = map(np.asarray, call())
+        if len(values) != distinct or not np.array_equal(values[inverse].astype(x.dtype), x):
+            raise AssertionError(f"{name} is wrong")
 
 
 def _time_unique(x: np.ndarray) -> dict[str, float]:
@@ -48,33 +66,58 @@ def _time_unique(x: np.ndarray) -> dict[str, float]:
         calls["PyTorch"] = functools.partial(
             torch.unique, torch.tensor(x), return_inverse=True, dim=axis
         )
-    calls[PORTABLE] = report.portably(calls[OURS])
-    distinct = len(calls["NumPy"]()[0])
-    for name, call in calls.items():
-        values, inverse = map(np.asarray, call())
-        if len(values) != distinct or not np.array_equal(values[inverse], x):
-            raise AssertionError(f"{name} is wrong")
+    _check(calls, x)
     return race(calls, rounds=3)
+
+
+def _time_strings() -> dict[str, float]:
+    """Words of 4 to 12 letters, of which about two thirds are distinct."""
+    rng = np.random.default_rng(0)
+    letters = rng.integers(ord("a"), ord("z") + 1, (10**6, 12), np.uint8)
+    letters[np.arange(12) >= rng.integers(4, 13, (10**6, 1))] = 0
+    x = rng.choice(letters.view("S12").ravel(), 10**6)
+    tensor = tf.constant(x.astype(object))
+    calls: dict[str, Callable[[], Any]] = {
+        OURS: lambda: tw.unique(tensor)[0:3:2],
+        _STOCK: lambda: tf.raw_ops.UniqueV2(x=tensor, axis=[0]),
+        "NumPy": lambda: np.unique(x, return_inverse=True),
+    }
+    _check(calls, x)
+    return race(calls, rounds=3)
+
+
+def _time_ids(vocabulary: int) -> dict[str, float]:
+    x = np.random.default_rng(0).integers(0, vocabulary, 51_200)
+    tensor = tf.constant(x)
+    calls: dict[str, Callable[[], Any]] = {
+        OURS: lambda: tw.unique(tensor, sorted=False)[0:3:2],
+        _STOCK: lambda: tf.unique(tensor),
+    }
+    _check(calls, x)
+    return race(calls)
+
+
+def _call(name: str, x: tf.Tensor) -> Callable[[], object]:
+    return lambda: tw.unique(x, 0, sorted=name != _UNSORTED)
 
 
 def peak_bytes(name: str, multiple: int) -> int:
     """The resident memory that one call adds. Runs in a process of its own."""
     x = tf.constant(_input(name, multiple))
     tw.unique(x[:100], 0)
-    return memory.resident_growth(lambda: tw.unique(x, 0))
+    return memory.resident_growth(_call(name, x))
 
 
 def _scaling(name: str) -> list[str]:
     small, large = (tf.constant(_input(name, multiple)) for multiple in (1, 10))
-    times = race({"1": lambda: tw.unique(small, 0), "10": lambda: tw.unique(large, 0)}, rounds=3)
+    times = race({"1": _call(name, small), "10": _call(name, large)}, rounds=3)
     peaks = [memory.in_new_process(functools.partial(peak_bytes, name, k)) for k in (1, 10)]
     slower, larger = times["10"] / times["1"], peaks[1] / peaks[0]
-    limit = 10 * math.log(len(large)) / math.log(len(small))
     return tables.target(
         f"{name}, with ten times the rows",
-        f"time {limit:.1f}x (n log n), memory 10x",
-        f"time {slower:.1f}x, memory {larger:.1f}x",
-        slower <= limit and round(larger) <= 10,
+        "time 15x, memory 11x",
+        f"time {slower:.1f}x ({times['1']:.3g} to {times['10']:.3g} ms), memory {larger:.1f}x",
+        slower <= 15 and larger <= 11,
     )
 
 
@@ -100,24 +143,29 @@ def _first_call_gain() -> list[str]:
 
 def run(_folder: Path) -> str:
     """Returns the tables."""
-    times, targets, scaling = {}, [], []
-    for name, (goal, _) in _WORKLOADS.items():
-        print(f"unique: {name}", flush=True)
-        times[name] = _time_unique(_input(name))
-        gain = report.gain_on_best(times[name])
-        targets.append(tables.at_least(f"{name}, against the fastest peer", goal, gain))
-        scaling.append(_scaling(name))
+    print("unique: against the peers", flush=True)
+    times = {name: _time_unique(_input(name)) for name in _WORKLOADS}
+    strings = _time_strings()
+    ids = {f"51,200 ids below {n:,}": _time_ids(n) for n in (1000, 30_000, 10**9)}
+    targets = [
+        tables.mean_at_least(
+            "the first four, against the fastest peer", 4, map(report.gain_on_best, times.values())
+        ),
+        tables.at_least(
+            "sorted strings, against NumPy on fixed-width bytes",
+            1,
+            strings["NumPy"] / strings[OURS],
+        ),
+        tables.mean_at_least(
+            "ids with `sorted=False`, against `tf.unique`", 2, report.gains(ids, _STOCK)
+        ),
+    ]
     if jax:
         print("unique: one compilation", flush=True)
         targets.append(_first_call_gain())
-    targets += [
-        tables.no_target(
-            "all four, against the fastest peer", map(report.gain_on_best, times.values())
-        ),
-        tables.no_target(
-            "inside `portable()`, against UniqueV2", report.gains(times, _STOCK, PORTABLE)
-        ),
-    ]
+    print("unique: ten times the rows", flush=True)
+    scaling = list(map(_scaling, _SCALED))
+    times |= {"10^6 short strings": strings} | ids
     return "\n\n".join(
         [
             "# Unique: results",

@@ -9,10 +9,11 @@
 #include <cstring>
 #include <limits>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "tests/native/harness.h"
-#include "tf_ops/unique/cpu/by_sorting.h"
+#include "tf_ops/unique/cpu/by_hashing.h"
 #include "tf_ops/unique/cpu/hash.h"
 #include "tf_ops/unique/cpu/rows.h"
 #include "tf_ops/unique/cpu/unique.h"
@@ -162,19 +163,73 @@ void CheckUnique(Case& c) {
   Compare(c, args, c.workers());
 }
 
-// Enough distinct floats to be sorted first, and by several threads.
-void CheckSortingPath(Case& c) {
-  if (!c.IsOneIn(50)) return;
-  UniqueArgs args = {1,    140'000 + c.Below(9999), 1, 4, Ordering::kFloat,
-                     true, c.Below(2) == 0};
-  const Buffer data = c.RandomBytes(args.rows * 4, 4);
+// Enough rows to leave the cache: with few groups or many, evenly or with most
+// rows in one group, and with keys that one outlier squeezes into one bucket.
+void CheckManyRows(Case& c) {
+  if (!c.IsOneIn(25)) return;
+  UniqueArgs args = {1,
+                     70'000 + c.Below(90'000),
+                     c.OneOf<int64_t>({1, 1, 3}),
+                     4,
+                     c.OneOf({Ordering::kFloat, Ordering::kSigned}),
+                     c.Below(2) == 0,
+                     c.Below(2) == 0};
+  const auto distinct = c.OneOf<int64_t>({100, 30'000, 1 << 24, 1 << 24});
+  const int percent_alike = c.OneOf({0, 0, 60});
+  const uint32_t spread = c.OneOf({1U, 0x9e37'79b9U});
+  const Buffer data(args.rows * args.columns * 4, 0);
+  for (int64_t row = 0; row < args.rows; ++row) {
+    const int64_t value = c.Below(100) < percent_alike ? 7 : c.Below(distinct);
+    std::fill_n(data.as<uint32_t>() + row * args.columns, args.columns,
+                static_cast<uint32_t>(value) * spread);
+  }
+  data.as<uint32_t>()[c.Below(args.rows)] = 0x7fff'ffff;
   args.data = data.data();
-  c.Expect(cpu::PaysToSortFirst(
-               args, cpu::NumberRows<uint32_t, Ordering::kFloat>(args, 0)),
-           "the choice of path");
-  cpu::Workers workers = c.workers();
-  workers.threads = 4;
-  Compare(c, args, workers);
+  Compare(c, args, c.workers());
+}
+
+// Rows 0, 1, 0, 1 and so on, whose first hashes all collide.
+class CollidingRows : public cpu::Rows {
+ public:
+  bool has_one_key() const override { return false; }
+  bool may_have_nan() const override { return false; }
+  bool HasNan(int64_t /*row*/) const override { return false; }
+  void Hash(int64_t begin, int64_t end, const cpu::Hasher& hasher,
+            uint64_t* out) const override {
+    const bool is_first =
+        hasher.start() == cpu::Hasher::OfThisProcess().start();
+    for (int64_t row = begin; row < end; ++row)
+      out[row] = is_first ? 0 : row % 2;
+  }
+  bool AreEqual(int64_t begin, const int64_t* others,
+                int64_t count) const override {
+    for (int64_t i = 0; i < count; ++i) {
+      if ((begin + i) % 2 != others[i] % 2) return false;
+    }
+    return true;
+  }
+  // Only a sort needs these.
+  void FirstKeys(int64_t, int64_t, uint64_t*) const override { std::abort(); }
+  void SetKeys(Place, const int64_t*, cpu::Keyed*, int64_t) const override {
+    std::abort();
+  }
+  std::optional<Place> After(Place, uint64_t) const override { std::abort(); }
+};
+
+void CheckCollidingHashes(Case& c) {
+  if (!c.is_first()) return;
+  std::vector<int64_t> inverse(5);
+  std::vector<int64_t> indices(2);
+  std::vector<int64_t> counts(2);
+  const auto groups_for = [&](int64_t count) {
+    c.Expect(count == 2, "the count after a collision");
+    return UniqueGroups{2, indices.data(), counts.data()};
+  };
+  cpu::SolveByHashing(
+      {CollidingRows(), 5, false, false, inverse.data(), groups_for}, 16, {});
+  c.Expect(inverse == std::vector<int64_t>{0, 1, 0, 1, 0} &&
+               counts == std::vector<int64_t>{3, 2},
+           "the groups after a collision");
 }
 
 // It must run before anything hashes, because a child inherits a drawn seed.
@@ -193,7 +248,8 @@ void CheckHashSeed(Case& c) {
   c.Expect(own != other, "the seed of the hash");
 }
 
-const Checks kChecks = {CheckHashSeed, CheckUnique, CheckSortingPath};
+const Checks kChecks = {CheckHashSeed, CheckUnique, CheckManyRows,
+                        CheckCollidingHashes};
 
 }  // namespace
 }  // namespace tf_where::testing

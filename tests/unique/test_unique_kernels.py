@@ -40,6 +40,11 @@ def test_any_slices_match_the_reference(dtype, seed, is_sorted, equal_nan):
 LARGE = {
     "repeating floats": lambda rng: rng.choice(rng.normal(size=20_000), 200_000).astype("f4"),
     "distinct floats": lambda rng: rng.normal(size=200_000),
+    "few floats": lambda rng: rng.choice(rng.normal(size=500), 300_000).astype("f4"),
+    "many repeating integers": lambda rng: rng.integers(0, 150_000, 600_000),
+    "mostly one value": lambda rng: rng.normal(size=300_000) * (rng.random(300_000) < 0.4),
+    "one outlier": lambda rng: np.append(rng.permutation(200_000), 2**62),
+    "powers of two": lambda rng: rng.permutation(100_000) << rng.integers(0, 45, 100_000),
     "all equal": lambda rng: np.zeros((100_000, 3), "i2"),
     "sorted": lambda rng: np.arange(-100_000, 100_000),
     "high bits": lambda rng: rng.integers(0, 1 << 16, 200_000, "u8") << np.uint64(48),
@@ -66,6 +71,35 @@ def test_large_inputs_match_numpy_and_tf_unique(kind):
     unsorted = tw.unique(x, axis, sorted=False)
     assert_same_bits(unsorted.values, stock.y)
     assert_same_bits(unsorted.inverse_indices, stock.idx)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_many_complex_numbers_match_numpy(dtype):
+    parts = np.random.default_rng(0).integers(-200, 200, (2, 200_000))
+    x = (parts[0] + 1j * parts[1]).astype(dtype)
+    for result, want in zip(tw.unique(x), np.unique(x, True, True, True), strict=False):
+        assert_same_bits(result, want)
+
+
+@pytest.mark.parametrize(("prefix", "columns"), [(b"", 1), (b"a long shared prefix/", 1), (b"", 2)])
+def test_many_strings_sort_as_python_sorts_bytes(prefix, columns):
+    rng = np.random.default_rng(0)
+    letters = np.array([0, 0, 97, 255], np.uint8)[rng.integers(4, size=(150_000, 16))]
+    lengths = rng.integers(17, size=len(letters))
+    words = [prefix + row[:n].tobytes() for row, n in zip(letters, lengths, strict=True)]
+    x = np.array(words, object).reshape(-1, columns)
+    found = to_numpy(tw.unique(tf.constant(x), axis=0))
+    assert list(map(tuple, found.values)) == sorted(set(map(tuple, x)))
+    assert found.values[found.inverse_indices].tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("size", [1000, 90_000])
+def test_many_groups_are_cut_or_padded(is_sorted, size):
+    x = np.random.default_rng(0).integers(0, 60_000, 100_000)
+    result = to_numpy(tw.unique(x, sorted=is_sorted, size=size))
+    expected = references.unique(x, None, is_sorted, True, size)
+    tf.nest.map_structure(assert_same_bits, tuple(result), expected)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u4", "i8", "u8"])

@@ -9,6 +9,7 @@ from tests import arrays, references
 from tests.arrays import as_lists, assert_same_bits, dtype_name
 from tests.modes import MODES, SHAPE_ERRORS, unbatched_modes, vectorized
 from tests.unique.test_unique_kernels import few_values
+from tf_where._unique import native
 
 NAN = np.nan
 
@@ -148,3 +149,15 @@ def test_a_bad_axis_is_refused(name, options):
 def test_a_dtype_with_no_order_is_refused():
     with pytest.raises(TypeError, match="unique: x has dtype qint8"):
         tw.unique(tf.zeros([2], tf.qint8))
+
+
+def test_elements_with_no_dimension_of_columns_in_every_mode(mode):
+    def run(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            *others, values = native.unique_elements.on(x.dtype)(x, 3, True, True)
+        return [*others, values, tape.gradient(values, x, tf.constant([2.0, 3.0, 4.0]))]
+
+    results = mode(run, np.float32([7, 5, 7, 7]))
+    expected = [[1, 0, -1], [1, 0, 1, 1], [1, 3, 0], 2, [5, 7, 0], [3, 2, 0, 0]]
+    assert [each.tolist() for each in results] == expected

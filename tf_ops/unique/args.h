@@ -32,11 +32,11 @@ struct UniqueArgs {
 
 // The results of shape [batch, size].
 struct UniqueGroups {
-  // Fills what lies past the `count` groups of one matrix.
-  void Pad(int64_t matrix, int64_t count) const {
+  // Fills what lies past the `count` groups of the first matrix.
+  void Pad(int64_t count) const {
     for (int64_t i = count; i < size; ++i) {
-      indices[matrix * size + i] = -1;
-      counts[matrix * size + i] = 0;
+      indices[i] = -1;
+      counts[i] = 0;
     }
   }
 

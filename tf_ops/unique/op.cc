@@ -3,12 +3,14 @@
 
 #include "tensorflow/core/framework/op.h"
 
-#include <memory_resource>
+#include <algorithm>
+#include <memory>
 #include <string_view>
-#include <vector>
 
+#include "tf_ops/common/cpu/scratch.h"
 #include "tf_ops/common/op/cpu_device.h"
 #include "tf_ops/common/op/inference.h"
+#include "tf_ops/unique/cpu/partition.h"
 #include "tf_ops/unique/cpu/unique.h"
 #include "tf_ops/unique/shapes.h"
 
@@ -16,15 +18,15 @@ namespace tf_where {
 namespace {
 
 absl::Status UniqueShape(InferenceContext* c) {
-  bool padded = false;
-  TF_RETURN_IF_ERROR(c->GetAttr("padded", &padded));
+  UniqueAttrs attrs;
+  TF_RETURN_IF_ERROR(attrs.Read(c));
   ShapeHandle scalar;
   TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 0, &scalar));
   tensorflow::PartialTensorShape x;
   TF_RETURN_IF_ERROR(ToPartialShape(c->input(0), &x));
   MatrixShapes shapes;
   TF_RETURN_IF_ERROR(InferUnique(
-      x, padded, padded ? ConstantSize(c, 1) : std::nullopt, &shapes));
+      x, attrs, attrs.padded ? ConstantSize(c, 1) : std::nullopt, &shapes));
   TF_RETURN_IF_ERROR(SetOutputShape(c, 0, shapes.per_group));
   TF_RETURN_IF_ERROR(SetOutputShape(c, 1, shapes.per_row));
   TF_RETURN_IF_ERROR(SetOutputShape(c, 2, shapes.per_group));
@@ -35,9 +37,7 @@ absl::Status UniqueShape(InferenceContext* c) {
 class UniqueKernel : public OpKernel {
  public:
   explicit UniqueKernel(OpKernelConstruction* ctx) : OpKernel(ctx) {
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("padded", &padded_));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("sorted", &sorted_));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("equal_nan", &equal_nan_));
+    OP_REQUIRES_OK(ctx, attrs_.Read(ctx));
   }
 
   void Compute(OpKernelContext* ctx) override { OP_REQUIRES_OK(ctx, Run(ctx)); }
@@ -58,7 +58,7 @@ class UniqueKernel : public OpKernel {
     const auto allocate_groups = [&](int64_t rows) {
       Tensor* indices = nullptr;
       Tensor* counts = nullptr;
-      TF_RETURN_IF_ERROR(InferUnique(x.shape(), padded_, rows, &shapes));
+      TF_RETURN_IF_ERROR(InferUnique(x.shape(), attrs_, rows, &shapes));
       TF_RETURN_IF_ERROR(AllocateOutput(ctx, 0, shapes.per_group, &indices));
       TF_RETURN_IF_ERROR(AllocateOutput(ctx, 2, shapes.per_group, &counts));
       TF_RETURN_IF_ERROR(AllocateOutput(ctx, 4, shapes.values, &values));
@@ -66,58 +66,78 @@ class UniqueKernel : public OpKernel {
                 is_string ? nullptr : values->data()};
       return absl::OkStatus();
     };
-    TF_RETURN_IF_ERROR(padded_ ? allocate_groups(*IntegersOf(size))
-                               : InferUnique(x.shape(), false, 0, &shapes));
+    TF_RETURN_IF_ERROR(attrs_.padded
+                           ? allocate_groups(*IntegersOf(size))
+                           : InferUnique(x.shape(), attrs_, 0, &shapes));
     Tensor* inverse = nullptr;
     Tensor* count = nullptr;
     TF_RETURN_IF_ERROR(AllocateOutput(ctx, 1, shapes.per_row, &inverse));
     TF_RETURN_IF_ERROR(AllocateOutput(ctx, 3, shapes.per_matrix, &count));
     if (count->NumElements() == 0) return absl::OkStatus();
 
-    const int64_t rows = x.dim_size(x.dims() - 2);
-    UniqueArgs args = {
-        count->NumElements(),
-        rows,
-        rows == 0 && groups.size == 0 ? 0 : x.dim_size(x.dims() - 1),
-        StorageWidth(x.dtype()),
-        OrderingOf(x.dtype()),
-        sorted_,
-        equal_nan_,
-        x.data(),
-        IntegersOf(*inverse),
-        IntegersOf(*count)};
+    const int64_t rows = inverse->dim_size(inverse->dims() - 1);
+    const int64_t columns = attrs_.flat ? 1 : x.dim_size(x.dims() - 1);
+    UniqueArgs args = {count->NumElements(),
+                       rows,
+                       rows == 0 && groups.size == 0 ? 0 : columns,
+                       StorageWidth(x.dtype()),
+                       OrderingOf(x.dtype()),
+                       attrs_.sorted,
+                       attrs_.equal_nan,
+                       x.data(),
+                       IntegersOf(*inverse),
+                       IntegersOf(*count)};
     const CpuDevice device(ctx);
-    std::pmr::vector<std::string_view> views(device.workers().memory);
+    const cpu::Scratch<std::string_view> views(is_string ? x.NumElements() : 0,
+                                               device.workers().memory);
     if (is_string) {
       const auto* strings = static_cast<const tensorflow::tstring*>(x.data());
-      views.assign(strings, strings + x.NumElements());
+      cpu::ParallelFor(device.workers(), x.NumElements(), kStringBytes,
+                       [&](int64_t begin, int64_t end) {
+                         std::uninitialized_copy(strings + begin, strings + end,
+                                                 views.data() + begin);
+                       });
       args.data = views.data();
     }
     absl::Status status;
     const auto groups_for = [&](int64_t found) {
-      if (!padded_) status = allocate_groups(found);
+      if (!attrs_.padded) status = allocate_groups(found);
       return groups;  // Of size 0 after a failure, so nothing is written.
     };
     cpu::Unique(args, groups_for, device.workers());
-    if (is_string && status.ok()) CopyStrings(args, groups, *values);
+    if (is_string && status.ok()) {
+      CopyStrings(args, groups, *values, device.workers());
+    }
     return status;
   }
 
   static void CopyStrings(const UniqueArgs& args, const UniqueGroups& groups,
-                          const Tensor& values) {
-    const auto* from = static_cast<const std::string_view*>(args.data);
+                          const Tensor& values, const cpu::Workers& workers) {
     auto* to = static_cast<tensorflow::tstring*>(values.data());
-    for (int64_t i = 0; i < args.batch * groups.size; ++i) {
-      if (groups.indices[i] < 0) continue;
-      const int64_t row = i / groups.size * args.rows + groups.indices[i];
-      std::copy_n(from + row * args.columns, args.columns,
-                  to + i * args.columns);
-    }
+    const auto copy = [&](int64_t begin, int64_t end) {
+      const auto from = [&](int64_t i) {
+        i = std::min(i, end - 1);
+        const int64_t row = i / groups.size * args.rows +
+                            std::max<int64_t>(groups.indices[i], 0);
+        return static_cast<const std::string_view*>(args.data) +
+               row * args.columns;
+      };
+      for (int64_t i = begin; i < end; ++i) {
+        __builtin_prefetch(from(i + cpu::kLookAhead));
+        __builtin_prefetch(from(i + cpu::kLookAhead / 2)->data());
+        if (groups.indices[i] < 0) continue;
+        std::copy_n(from(i), args.columns, to + i * args.columns);
+      }
+    };
+    if (args.rows == 0 || args.columns == 0) return;
+    cpu::ParallelFor(workers, args.batch * groups.size,
+                     args.columns * kStringBytes, copy);
   }
 
-  bool padded_ = false;
-  bool sorted_ = true;
-  bool equal_nan_ = true;
+  // About what it costs to reach a string, in bytes moved.
+  static constexpr int64_t kStringBytes = 64;
+
+  UniqueAttrs attrs_;
 };
 
 }  // namespace
@@ -136,6 +156,7 @@ REGISTER_OP("TfWhere>UniqueRows")
     .Attr("padded: bool = false")
     .Attr("sorted: bool = true")
     .Attr("equal_nan: bool = true")
+    .Attr("flat: bool = false")
     .SetShapeFn(UniqueShape)
     .Doc(R"doc(
 Finds the distinct rows of a matrix. 0.0 equals -0.0.
@@ -152,6 +173,8 @@ padded: Whether the results are cut or padded to `size`.
 sorted: If true, rows are in lexicographic order, with NaN last. If false, they
   are in the order of their first appearance.
 equal_nan: Whether NaN equals NaN.
+flat: If true, each row is one element, and `x` and `values` have no dimension
+  of columns.
 )doc");
 
 TF_WHERE_REGISTER_CPU("TfWhere>UniqueRows", UniqueKernel);

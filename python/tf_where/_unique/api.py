@@ -77,6 +77,23 @@ def _set_static_shapes(
         result.inverse_indices.set_shape(batch.concatenate([shape[axis]]))
 
 
+def _find_as_it_lies(
+    x: tf.Tensor, axis: Rank | None, is_sorted: bool, equal_nan: bool
+) -> Unique | None:
+    """For an eager vector or matrix that needs no reshaping, which would take most of the time."""
+    if x.ndim == 1 and axis in (None, 0):
+        find = native.unique_elements.on(x.dtype)
+    elif x.ndim == 2 and axis == 0:
+        find = native.unique_rows.on(x.dtype)
+    elif axis is None:
+        flat = _find_as_it_lies(tf.reshape(x, [-1]), None, is_sorted, equal_nan)
+        return flat and flat._replace(inverse_indices=tf.reshape(flat.inverse_indices, x.shape))
+    else:
+        return None
+    indices, inverse, counts, count, values = find(x, None, is_sorted, equal_nan)
+    return Unique(values, indices, inverse, counts, count)
+
+
 @_public.function
 def unique(
     x: TensorLike,
@@ -121,7 +138,10 @@ def unique(
     x = _operands.to_tensor("unique", "x", x)
     if x.dtype not in _DTYPES:
         raise TypeError(f"unique: x has dtype {x.dtype.name}. Convert it with tf.cast.")
-    fill = _operands.to_fill("unique", fill_value, x.dtype)
+    fill = None if fill_value is None else _operands.to_fill("unique", fill_value, x.dtype)
+    is_plain = size is None and tf.executing_eagerly()
+    if is_plain and (found_directly := _find_as_it_lies(x, axis, bool(sorted), bool(equal_nan))):
+        return found_directly
 
     with tf.name_scope(name or "unique"):
         x, first, end = _find_axis(x, axis, batch_dims)
@@ -139,7 +159,7 @@ def unique(
             shape, sizes = layout.shape_with([found]), [batch, found, outer, inner]
         values = _shapes.reshape(_swap(values, sizes), shape)
         inverse = _shapes.reshape(inverse, _shapes.join(layout.batch, layout.masked))
-        if size is not None and fill_value is not None:
+        if size is not None and fill is not None:
             is_kept = padding.kept_rows(values, count, first, batch_dims)
             values = padding.refill("unique", values, is_kept, fill)
         result = Unique(values, indices, inverse, counts, count)

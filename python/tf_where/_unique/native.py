@@ -11,13 +11,27 @@ from tf_where._masks.batching import common_size
 from tf_where._unique import stock
 
 
+def _find(
+    x: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool, flat: bool
+) -> list[tf.Tensor]:
+    attrs = {"sorted": is_sorted, "equal_nan": equal_nan, "flat": flat}
+    return list(ops.tf_where_unique_rows(x, **attrs, **padding_arguments(size)))
+
+
 @twin_of(stock.unique_rows, OnGpu.NEVER)
 def unique_rows(
     rows: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
 ) -> list[tf.Tensor]:
     """For matrices of `[..., rows, columns]`: the fields of a `Unique`, with `values` last."""
-    attrs = {"sorted": is_sorted, "equal_nan": equal_nan}
-    return list(ops.tf_where_unique_rows(rows, **attrs, **padding_arguments(size)))
+    return _find(rows, size, is_sorted, equal_nan, False)
+
+
+@twin_of(stock.unique_elements, OnGpu.NEVER)
+def unique_elements(
+    vectors: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
+) -> list[tf.Tensor]:
+    """`unique_rows`, with no dimension of columns."""
+    return _find(vectors, size, is_sorted, equal_nan, True)
 
 
 @tf.RegisterGradient("TfWhere>UniqueRows")
@@ -25,7 +39,8 @@ def _unique_gradient(op: tf.Operation, *grads: tf.Tensor | None) -> Gradients:
     x, indices = op.inputs[0], op.outputs[0]
     if grads[-1] is None:
         return [None, None]
-    shape = tf.shape(x, out_type=tf.int64)
+    own_shape = tf.shape(x, out_type=tf.int64)
+    shape = tf.concat([own_shape, [1]], 0) if op.get_attr("flat") else own_shape
     batch, length, size = tf.reduce_prod(shape[:-2]), shape[-2], _shapes.dim(indices, -1)
     indices = _shapes.reshape(indices, [batch, size])
     # Padding goes to one more row, which is dropped.
@@ -33,12 +48,12 @@ def _unique_gradient(op: tf.Operation, *grads: tf.Tensor | None) -> Gradients:
     grad = _shapes.reshape(tf.convert_to_tensor(grads[-1]), [batch * size, shape[-1]])
     slots = _shapes.as_sizes(batch * length + 1)
     sums = tf.math.unsorted_segment_sum(grad, tf.reshape(rows, [-1]), slots)
-    return [_shapes.like(_shapes.reshape(sums[:-1], shape), x), None]
+    return [_shapes.like(_shapes.reshape(sums[:-1], own_shape), x), None]
 
 
 @_tf_private.batching_rule("TfWhere>UniqueRows")
 def _batch_unique(call: BatchedCall) -> list[Batched]:
     size, rows = common_size(call, 1), call.stacked(0)
-    find = unique_rows.on(rows.dtype)
+    find = (unique_elements if call.op.get_attr("flat") else unique_rows).on(rows.dtype)
     results = find(rows, size, call.op.get_attr("sorted"), call.op.get_attr("equal_nan"))
     return [Batched(each) for each in results]

@@ -144,3 +144,11 @@ def unique_rows(
     return [
         _shapes.reshape(r, _shapes.join(batch, end)) for r, end in zip(results, ends, strict=True)
     ]
+
+
+def unique_elements(
+    vectors: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
+) -> list[tf.Tensor]:
+    """`unique_rows`, with no dimension of columns."""
+    *others, values = unique_rows(tf.expand_dims(vectors, -1), size, is_sorted, equal_nan)
+    return [*others, tf.squeeze(values, -1)]

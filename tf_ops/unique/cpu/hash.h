@@ -29,8 +29,16 @@ class Hasher {
     return hasher;
   }
 
+  Hasher Reseeded() const {
+    return {Scramble(start_ + 1), Scramble(factor_ + 1)};
+  }
+
+  // For a row that equals no other. No two numbers have the same hash.
+  uint64_t OfRowNumber(int64_t row) const { return Scramble(row ^ factor_); }
+
   // The hash of one word. It is a bijection, so equal hashes mean equal words.
   uint64_t OfWord(uint64_t word) const { return Scramble(word ^ start_); }
+  void OfEachWord(uint64_t* words, int64_t count) const;
 
   // A longer input goes from start() through Mix() for every two words, and
   // ends with Scramble().

@@ -12,6 +12,7 @@
 
 #include "tf_ops/common/cpu/parallel.h"
 #include "tf_ops/common/cpu/scratch.h"
+#include "tf_ops/common/integers.h"
 
 namespace tf_where::cpu {
 
@@ -31,7 +32,7 @@ struct IntegerRange {
   uint64_t Offset(T value) const {
     return static_cast<uint64_t>(value) - static_cast<uint64_t>(low);
   }
-  int bits() const { return 64 - __builtin_clzll(Offset(high) | 1); }
+  int bits() const { return BitWidth(Offset(high) | 1); }
 
   T low = std::numeric_limits<T>::max();
   T high = std::numeric_limits<T>::min();
