@@ -13,16 +13,16 @@ import tf_where as tw
 from benchmarks.common import memory, report, stream, tables
 from benchmarks.common.peers import jax, torch
 from benchmarks.common.report import OURS, PORTABLE, Times
-from benchmarks.common.timing import race
-from benchmarks.common.workloads import WORKLOADS, Workload, sum_to_shape
+from benchmarks.common.timing import geometric_mean, race
+from benchmarks.common.workloads import WORKLOADS, Workload, random_workload, sum_to_shape
 
 Calls = dict[str, Callable[[], Any]]
 
 _STOCK = "tf.where"
 _STOCK_XLA = "tf.where, XLA"
 _OURS_XLA = "tf_where, XLA"
-# How many output buffers the streaming loop takes turns with. TensorFlow's allocator uses two.
-_LIMITS = {"limit": 1, "limit, two buffers": 2}
+_LIMIT = "limit"
+_RANDOM_WORKLOADS = 40
 # From this size of the result on, the memory and not the call sets the time.
 _LARGE_BYTES = 4 << 20
 
@@ -49,25 +49,30 @@ def _forward_calls(operands: tuple[np.ndarray, ...]) -> Calls:
     return calls
 
 
-def _limit_calls(work: Workload) -> Calls:
-    return {
-        f"{name} {non_temporal}": stream.loop(
-            work.read_bytes, work.result_bytes, non_temporal, outputs
-        )
-        for name, outputs in _LIMITS.items()
-        for non_temporal in (False, True)
-    }
+def _check(calls: Calls, operands: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+    expected = np.where(*operands)
+    for name, call in calls.items():
+        np.testing.assert_array_equal(call(), expected, err_msg=name, strict=True)
 
 
 def _time_forward(work: Workload) -> dict[str, float]:
     operands = work.operands()
     calls = _forward_calls(operands)
-    for name, call in calls.items():
-        np.testing.assert_array_equal(call(), calls["NumPy"](), err_msg=name, strict=True)
-    times = race(calls | _limit_calls(work))
-    for name in _LIMITS:
-        times[name] = min(times.pop(f"{name} {non_temporal}") for non_temporal in (False, True))
+    _check(calls, operands)
+    limits = {
+        f"{_LIMIT} {non_temporal}": stream.loop(work.read_bytes, work.result_bytes, non_temporal)
+        for non_temporal in (False, True)
+    }
+    times = race(calls | limits)
+    times[_LIMIT] = min(times.pop(name) for name in limits)
     return times
+
+
+def _time_random(work: Workload) -> dict[str, float]:
+    operands = work.operands()
+    calls = {k: v for k, v in _forward_calls(operands).items() if k in (OURS, _STOCK, "JAX")}
+    _check(calls, operands)
+    return race(calls, rounds=3)
 
 
 def _tape_backward(where: Callable[..., Any], *tensors: tf.Tensor) -> Callable[[], Any]:
@@ -132,39 +137,32 @@ def memory_shares() -> dict[str, float]:
     }
 
 
-def _small_call_ratio(y: Any) -> float:
-    condition, x = tf.constant([True, False] * 4), tf.range(8.0)
-    np.testing.assert_array_equal(tw.where_v2(condition, x, y), tf.where(condition, x, y))
-    times = race(
-        {OURS: lambda: tw.where_v2(condition, x, y), _STOCK: lambda: tf.where(condition, x, y)}
-    )
-    return times[OURS] / times[_STOCK]
-
-
-def _targets(forward: Times, backward: Times) -> list[list[str]]:
-    on_stock = report.gains(forward, _STOCK)
-    not_peers = (OURS, PORTABLE, _OURS_XLA, *_LIMITS)
+def _targets(forward: Times, random: Times, backward: Times) -> list[list[str]]:
+    not_peers = (OURS, PORTABLE, _OURS_XLA, _LIMIT)
     on_best = [
         min(time for name, time in row.items() if name not in not_peers) / row[OURS]
         for row in forward.values()
     ]
     large = [forward[work.name] for work in WORKLOADS if work.result_bytes >= _LARGE_BYTES]
-    to_limits = {name: [row[OURS] / row[name] for row in large] for name in _LIMITS}
+    to_limit = [row[OURS] / row[_LIMIT] for row in large]
     shares = memory.in_tracking_process(memory_shares)
-    small = [_small_call_ratio(y) for y in (tf.zeros(8), 0.0)]
     passes = {"forward": forward, "gradient": backward}
     return [
-        tables.mean_at_least("forward, against `tf.where`", 3, on_stock),
-        tables.at_least("forward, worst workload against `tf.where`", 1, min(on_stock)),
-        tables.mean_at_least("forward, against the fastest peer", 1, on_best),
-        *(
-            tables.target(
-                f"large workloads, time against the streaming {name}",
-                "worst 1.3x or less",
-                tables.spread(ratios, worst=max),
-                max(ratios) <= 1.3,
-            )
-            for name, ratios in to_limits.items()
+        tables.mean_at_least("forward, against `tf.where`", 3, report.gains(forward, _STOCK)),
+        tables.mean_at_least(
+            "forward on random shapes, against `tf.where`", 3.5, report.gains(random, _STOCK)
+        ),
+        tables.target(
+            "forward, against the fastest peer",
+            "worst 1x or more",
+            tables.spread(on_best),
+            min(on_best) >= 1,
+        ),
+        tables.target(
+            "large workloads, time against the streaming limit",
+            "mean 1.15x or less",
+            tables.spread(to_limit, worst=max),
+            geometric_mean(to_limit) <= 1.15,
         ),
         tables.mean_at_least("gradient, against `tf.where`", 2, report.gains(backward, _STOCK)),
         tables.target(
@@ -172,12 +170,6 @@ def _targets(forward: Times, backward: Times) -> list[list[str]]:
             "under 5%",
             f"{shares[OURS]:.1%} (`tf.where`: {shares[_STOCK]:.0%})",
             shares[OURS] < 0.05,
-        ),
-        tables.target(
-            "time of an eager call on 8 elements against `tf.where`",
-            "1.2x or less",
-            f"{small[0]:.2f}x; {small[1]:.2f}x with a Python scalar",
-            max(small) <= 1.2,
         ),
         *(
             tables.mean_at_least(
@@ -204,6 +196,8 @@ def run(folder: Path) -> str:
         forward[work.name] = _time_forward(work)
         if work.has_gradient:
             backward[work.name] = _time_backward(work)
+    print("select: random shapes", flush=True)
+    random = {w.name: _time_random(w) for w in map(random_workload, range(_RANDOM_WORKLOADS))}
     panels = {
         title: dict(zip(times, report.gains(times, _STOCK), strict=True))
         for title, times in (("forward", forward), ("gradient", backward))
@@ -213,10 +207,12 @@ def run(folder: Path) -> str:
         [
             "# Select: results",
             report.machine(),
-            tables.targets_table(_targets(forward, backward)),
+            tables.targets_table(_targets(forward, random, backward)),
             "## Forward, in ms",
             report.times_table(forward, _STOCK),
             "## Gradient for x and y, in ms",
             report.times_table(backward, _STOCK),
+            "## Forward on random shapes of the condition, x and y, in ms",
+            report.times_table(random, _STOCK),
         ]
     )

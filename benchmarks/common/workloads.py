@@ -80,3 +80,17 @@ WORKLOADS = [
     Workload("outer", (2048, 2048), (2048, 1), (1, 2048)),
     Workload("mask token", (32, 256, 1), (32, 256, 512), (512,)),
 ]
+
+
+def random_workload(seed: int) -> Workload:
+    """A float32 select of 10^5 to 10^7 elements, with a random shape and pattern of broadcasts."""
+    rng = np.random.default_rng(seed)
+    size, rank = 10 ** rng.uniform(5, 7), rng.integers(1, 5)
+    sides = np.maximum(np.round(size ** rng.dirichlet([2] * rank)), 2)
+    sides[np.argmax(sides)] = round(size / np.prod(sides) * np.max(sides))
+    varies = rng.random((3, rank)) < [[0.7], [0.85], [0.5]]
+    varies[1] |= ~varies.any(axis=0)
+    varies[0, rng.integers(rank)] = True
+    condition, x, y = (tuple(map(int, np.where(each, sides, 1))) for each in varies)
+    name = ", ".join("x".join(map(str, shape)) for shape in (condition, x, y))
+    return Workload(name, condition, x, y)

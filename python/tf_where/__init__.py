@@ -35,7 +35,7 @@ from tf_where._reductions.api import (
     softmax,
 )
 from tf_where._results import Padded, Unique
-from tf_where._select.api import batch_select
+from tf_where._select.api import batch_select, select
 from tf_where._unique.api import unique
 from tf_where._where import where_v2
 
@@ -69,6 +69,7 @@ __all__ = [
     "reduce_std",
     "reduce_sum",
     "reduce_variance",
+    "select",
     "softmax",
     "topological_sort",
     "unique",

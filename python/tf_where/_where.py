@@ -5,7 +5,7 @@ import tensorflow as tf
 from tf_where._core import _public
 from tf_where._core._types import TensorLike
 from tf_where._masks.api import argwhere
-from tf_where._select.api import select
+from tf_where._select.api import select_one
 from tf_where._truth.api import to_condition
 
 
@@ -46,4 +46,4 @@ def where_v2(
     if x is None or y is None:
         missing = "x" if x is None else "y"
         raise ValueError(f"where_v2: {missing} is None. Pass both x and y, or neither.")
-    return select(condition, x, y, False, name)
+    return select_one(condition, x, y, False, name)

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "tests/native/harness.h"
 #include "tf_ops/select/cpu/select.h"
+#include "tf_ops/select/cpu/select_first.h"
 #include "tf_ops/select/cpu/select_grad.h"
 #include "tf_ops/select/cpu/sums.h"
 #include "tf_ops/select/cuda/select.h"
@@ -29,6 +32,61 @@ void CheckSelect(Case& c) {
   args.out = out.data();
   c.Expect(cuda::Select(args, RandomStream(c)) == nullptr && out == expected,
            "select");
+}
+
+// Against a loop that finds each element's place in each operand by division.
+void CheckSelectFirst(Case& c) {
+  const int64_t count = 1 + c.Below(4);
+  cpu::SelectFirstArgs args;
+  args.cases.resize(count);
+  args.width = c.OneOf({1, 2, 4, 8, 16});
+  std::vector<std::pair<int64_t, std::vector<bool>>> dims;
+  int64_t size = 1;
+  for (int64_t rank = c.Below(5); rank > 0; --rank) {
+    const int64_t extent = c.Side();
+    if (size * extent > c.max_size() / 4) continue;
+    size *= extent;
+    std::vector<bool> varies(2 * count + 1);
+    for (auto&& each : varies) each = c.Below(4) != 0;
+    varies[c.Below(2 * count + 1)] = true;
+    args.Append(extent, varies);
+    dims.emplace_back(extent, varies);
+  }
+  const auto place = [&](int64_t operand, int64_t element) {
+    int64_t offset = 0;
+    int64_t stride = 1;
+    for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
+      if (dim->second[operand]) {
+        offset +=
+            element % dim->first * std::exchange(stride, stride * dim->first);
+      }
+      element /= dim->first;
+    }
+    return offset;
+  };
+  std::vector<Buffer> operands;
+  for (int64_t i = 0; i <= 2 * count; ++i) {
+    const int64_t own = place(i, size - 1) + 1;
+    operands.push_back(i < count ? c.Mask(own, 30)
+                                 : c.RandomBytes(own * args.width, args.width));
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    args.cases[i].condition = operands[i].data();
+    args.cases[i].choice = operands[count + i].data();
+  }
+  const Buffer out = c.Output(size * args.width, args.width);
+  args.otherwise = operands.back().data();
+  args.out = out.data();
+  cpu::SelectFirst(args, c.workers());
+  for (int64_t element = 0; element < size; ++element) {
+    int64_t i = 0;
+    while (i < count && operands[i].data()[place(i, element)] == 0) ++i;
+    const uint8_t* expected =
+        operands[count + i].data() + place(count + i, element) * args.width;
+    c.Expect(std::equal(expected, expected + args.width,
+                        out.data() + element * args.width),
+             "the first choice");
+  }
 }
 
 // Small integers, whose sums are exact in any order.
@@ -120,7 +178,8 @@ void CheckHalfRounding(Case& c) {
            "a rounded sum");
 }
 
-const Checks kChecks = {CheckSelect, CheckGradient, CheckHalfRounding};
+const Checks kChecks = {CheckSelect, CheckSelectFirst, CheckGradient,
+                        CheckHalfRounding};
 
 }  // namespace
 }  // namespace tf_where::testing

@@ -12,5 +12,6 @@ def results(x):
         selects = {
             "where_v2": tw.where_v2(x, x, fill),
             "batch_select": tw.batch_select(x[:, 0], x, fill),
+            "select": tw.select([x > 1, x], [x, fill], -fill),
         }
     return selects | {"gradient": tape.gradient(selects, fill)}

@@ -52,7 +52,11 @@ def random_call(rng, op):
             return tf.ones(attention_shape(rng, arg.name, common), own)
         return random_tensor(rng, arg, own, common)
 
+    shared_length = rng.choice([0, 1, 1, 1, 2, 3])
+
     def length(arg):
+        if arg.name in ("conditions", "choices"):
+            return shared_length
         return 2 * rng.integers(2) if arg.name == "segment_ids" else rng.choice([0, 1, 1, 1, 2])
 
     inputs = {

@@ -20,15 +20,20 @@ struct BroadcastPlan {
   // tensors of any rank.
   static constexpr int kMaxRank = 64;
 
-  // Adds an innermost dimension. `varies` is false for an operand that is
-  // broadcast along it.
-  void Append(int64_t extent, const std::array<bool, kOperands>& varies) {
-    if (extent == 1) return;
-    bool merges = true;
+  // Whether a dimension broadcasts as the innermost one does. `varies` is false
+  // for an operand that is broadcast along it.
+  bool Continues(const std::array<bool, kOperands>& varies) const {
     for (int i = 0; i < kOperands; ++i) {
-      merges = merges && varies[i] == (strides[i][rank - 1] != 0);
+      if (varies[i] != Varies(i, rank - 1)) return false;
     }
-    if (!merges && size > 1) extents[rank++] = 1;
+    return true;
+  }
+
+  // Adds an innermost dimension.
+  void Append(int64_t extent, const std::array<bool, kOperands>& varies,
+              bool may_merge = true) {
+    if (extent == 1) return;
+    if (!(may_merge && Continues(varies)) && size > 1) extents[rank++] = 1;
     extents[rank - 1] *= extent;
     size *= extent;
     for (int i = 0; i < kOperands; ++i) {

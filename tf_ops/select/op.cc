@@ -3,7 +3,10 @@
 
 #include "tensorflow/core/framework/op.h"
 
+#include <vector>
+
 #include "tf_ops/common/op/inference.h"
+#include "tf_ops/select/cpu/select_first.h"
 #include "tf_ops/select/kernel.h"
 #include "tf_ops/select/shapes.h"
 
@@ -47,6 +50,55 @@ absl::Status SelectGradShape(InferenceContext* c) {
   TF_RETURN_IF_ERROR(ToPartialShape(c->input(1), &grad));
   return CheckGradShape(kAlignment, result, grad);
 }
+
+absl::Status SelectFirstShape(InferenceContext* c) {
+  std::vector<PartialTensorShape> shapes(c->num_inputs());
+  for (int i = 0; i < c->num_inputs(); ++i) {
+    TF_RETURN_IF_ERROR(ToPartialShape(c->input(i), &shapes[i]));
+  }
+  PartialTensorShape result;
+  TF_RETURN_IF_ERROR(InferSelectFirstShape(shapes, &result));
+  return SetOutputShape(c, 0, result);
+}
+
+class SelectFirstKernel : public OpKernel {
+ public:
+  explicit SelectFirstKernel(OpKernelConstruction* ctx) : OpKernel(ctx) {
+    OP_REQUIRES_OK(ctx, CheckDtype(type_string(), "choices", output_type(0),
+                                   /*takes_strings=*/false));
+  }
+
+  void Compute(OpKernelContext* ctx) override {
+    std::vector<PartialTensorShape> shapes;
+    for (int i = 0; i < ctx->num_inputs(); ++i) {
+      shapes.emplace_back(ctx->input(i).shape());
+    }
+    PartialTensorShape shape;
+    OP_REQUIRES_OK(ctx, InferSelectFirstShape(shapes, &shape));
+    Tensor* out = nullptr;
+    OP_REQUIRES_OK(ctx, AllocateOutput(ctx, 0, shape, &out));
+    if (out->NumElements() == 0) return;
+
+    const int count = ctx->num_inputs() / 2;
+    cpu::SelectFirstArgs args;
+    for (int i = 0; i < count; ++i) {
+      args.cases.push_back(
+          {{}, BytesOf(ctx->input(i)), ctx->input(count + i).data()});
+    }
+    for (int from_end = shape.dims(); from_end > 0; --from_end) {
+      std::vector<bool> varies;
+      for (const PartialTensorShape& each : shapes) {
+        varies.push_back(from_end <= each.dims() &&
+                         each.dim_size(each.dims() - from_end) != 1);
+      }
+      args.Append(shape.dim_size(shape.dims() - from_end), varies);
+    }
+    args.width = tensorflow::DataTypeSize(out->dtype());
+    args.otherwise = ctx->input(2 * count).data();
+    args.out = out->data();
+    cpu::SelectFirst(args, CpuDevice(ctx).workers());
+  }
+};
 
 constexpr char kSelectDoc[] = R"doc(
 
@@ -103,5 +155,26 @@ TF_WHERE_DEFINE_SELECT(
 TF_WHERE_DEFINE_SELECT(
     "TfWhere>BatchSelect", Alignment::kLeading,
     "A select whose condition lines up with the first dimensions of x and y.");
+
+REGISTER_OP("TfWhere>SelectFirst")
+    .Input("conditions: N * bool")
+    .Input("choices: N * T")
+    .Input("otherwise: T")
+    .Output("output: T")
+    .Attr("N: int >= 1")
+    .Attr("T: type")
+    .SetShapeFn(SelectFirstShape)
+    .Doc(R"doc(
+Takes the choice of the first condition that holds. All inputs broadcast.
+
+conditions: In the order in which they count.
+choices: Bools, or numbers of at least 8 bits: a tensor for each condition.
+otherwise: The values for where no condition holds.
+output: Has the broadcast shape of all inputs.
+N: The number of conditions.
+T: The dtype of the choices and the result.
+)doc");
+
+TF_WHERE_REGISTER_CPU("TfWhere>SelectFirst", SelectFirstKernel);
 
 }  // namespace tf_where

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tensorflow/core/util/bcast.h"
 
 namespace tf_where {
@@ -116,6 +117,39 @@ absl::Status PlanSelect(Alignment alignment, const TensorShape& condition,
     plan->Append(bcast.result_shape()[d],
                  {bcast.reshape(kCondition)[d] != 1, bcast.reshape(kX)[d] != 1,
                   bcast.reshape(kY)[d] != 1});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InferSelectFirstShape(
+    absl::Span<const PartialTensorShape> operands, PartialTensorShape* result) {
+  const auto error = [&](const char* problem) {
+    const auto listed = [&](size_t first) {
+      return absl::StrJoin(operands.subspan(first, operands.size() / 2), ", ",
+                           absl::StreamFormatter());
+    };
+    return absl::InvalidArgumentError(absl::StrCat(
+        "select: the shapes of the conditions ", listed(0), ", the choices ",
+        listed(operands.size() / 2), " and the default ",
+        operands.back().DebugString(), " ", problem));
+  };
+  int rank = 0;
+  bool has_rank = true;
+  for (const PartialTensorShape& each : operands) {
+    rank = std::max(rank, each.dims());
+    has_rank = has_rank && !each.unknown_rank();
+  }
+  std::vector<int64_t> dims(rank, 1);
+  for (const PartialTensorShape& each : operands) {
+    if (MergeDims(each, rank - each.dims(), dims)) continue;
+    return error(
+        "do not broadcast. They line up at their last dimensions, where sizes "
+        "must be equal or 1.");
+  }
+  *result = PartialTensorShape();
+  if (has_rank &&
+      !PartialTensorShape::BuildPartialTensorShape(dims, result).ok()) {
+    return error(kTooLarge);
   }
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "tensorflow/core/framework/tensor_shape.h"
 #include "tf_ops/common/broadcast_plan.h"
 
@@ -30,6 +31,12 @@ absl::Status PlanSelect(Alignment alignment,
                         const tensorflow::TensorShape& x,
                         const tensorflow::TensorShape& y,
                         tensorflow::TensorShape* result, BroadcastPlan* plan);
+
+// The shape of a select among several cases: of all conditions, then of all
+// choices, and last of the default.
+absl::Status InferSelectFirstShape(
+    absl::Span<const tensorflow::PartialTensorShape> operands,
+    tensorflow::PartialTensorShape* result);
 
 // Checks that the incoming gradient can have the shape of the result.
 absl::Status CheckGradShape(Alignment alignment,

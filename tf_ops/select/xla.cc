@@ -53,30 +53,57 @@ class SelectOperands {
   int condition_first_ = 0;
 };
 
+absl::StatusOr<XlaOp> SelectBits(Alignment alignment, XlaOp condition, XlaOp x,
+                                 XlaOp y, xla::PrimitiveType type) {
+  SelectOperands broadcast;
+  TF_RETURN_IF_ERROR(
+      broadcast.Init(alignment, DimsOf(condition), DimsOf(x), DimsOf(y)));
+  // XLA may widen these to compute on them, and lose NaN payloads that way.
+  const bool as_bits = xla::primitive_util::IsF8Type(type) || type == xla::BF16;
+  if (as_bits) {
+    x = xla::BitcastConvertType(x, BitsType(type));
+    y = xla::BitcastConvertType(y, BitsType(type));
+  }
+  XlaOp result = xla::Select(broadcast.Condition(condition),
+                             broadcast.Values(x), broadcast.Values(y));
+  if (as_bits) result = xla::BitcastConvertType(result, type);
+  return WithSizes(result, broadcast.dims());
+}
+
 template <Alignment kAlignment>
 class SelectLowering : public Lowering {
  public:
   using Lowering::Lowering;
 
   void Compile(XlaOpKernelContext* ctx) override {
-    const XlaOp condition = ctx->Input(kCondition);
-    XlaOp x = ctx->Input(kX);
-    XlaOp y = ctx->Input(kY);
-    SelectOperands broadcast;
-    OP_REQUIRES_OK(ctx, broadcast.Init(kAlignment, DimsOf(condition), DimsOf(x),
-                                       DimsOf(y)));
-    // XLA may widen these to compute on them, and lose NaN payloads that way.
-    const xla::PrimitiveType type = ctx->input_xla_type(kX);
-    const bool as_bits =
-        xla::primitive_util::IsF8Type(type) || type == xla::BF16;
-    if (as_bits) {
-      x = xla::BitcastConvertType(x, BitsType(type));
-      y = xla::BitcastConvertType(y, BitsType(type));
+    const absl::StatusOr<XlaOp> result =
+        SelectBits(kAlignment, ctx->Input(kCondition), ctx->Input(kX),
+                   ctx->Input(kY), ctx->input_xla_type(kX));
+    OP_REQUIRES_OK(ctx, result.status());
+    ctx->SetOutput(0, *result);
+  }
+};
+
+class SelectFirstLowering : public Lowering {
+ public:
+  using Lowering::Lowering;
+
+  void Compile(XlaOpKernelContext* ctx) override {
+    std::vector<tensorflow::PartialTensorShape> shapes;
+    for (int i = 0; i < ctx->num_inputs(); ++i) {
+      shapes.push_back(PartialShapeOf(DimsOf(ctx->Input(i))));
     }
-    XlaOp result = xla::Select(broadcast.Condition(condition),
-                               broadcast.Values(x), broadcast.Values(y));
-    if (as_bits) result = xla::BitcastConvertType(result, type);
-    ctx->SetOutput(0, WithSizes(result, broadcast.dims()));
+    tensorflow::PartialTensorShape shape;
+    OP_REQUIRES_OK(ctx, InferSelectFirstShape(shapes, &shape));
+    const int count = ctx->num_inputs() / 2;
+    absl::StatusOr<XlaOp> result = ctx->Input(2 * count);
+    for (int i = count - 1; i >= 0; --i) {
+      result =
+          SelectBits(Alignment::kTrailing, ctx->Input(i), ctx->Input(count + i),
+                     *result, ctx->input_xla_type(count));
+      OP_REQUIRES_OK(ctx, result.status());
+    }
+    ctx->SetOutput(0, *result);
   }
 };
 
@@ -120,6 +147,8 @@ const XlaLowering<SelectLowering<Alignment::kTrailing>> kSelect(
     "TfWhere>SelectV2", Target::kCpuAndGpu);
 const XlaLowering<SelectLowering<Alignment::kLeading>> kBatchSelect(
     "TfWhere>BatchSelect", Target::kCpuAndGpu);
+const XlaLowering<SelectFirstLowering> kSelectFirst("TfWhere>SelectFirst",
+                                                    Target::kCpuAndGpu);
 const XlaLowering<SelectGradLowering<Alignment::kTrailing>> kSelectGrad(
     "TfWhere>SelectV2Grad", Target::kCpuAndGpu, {"x_shape", "y_shape"});
 const XlaLowering<SelectGradLowering<Alignment::kLeading>> kBatchSelectGrad(

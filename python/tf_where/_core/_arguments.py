@@ -1,4 +1,6 @@
-"""Checks of the integer arguments. Each passes through `to_int`, which checks its range."""
+"""Checks of the arguments that hold no values. Each integer passes through `to_int`."""
+
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -100,3 +102,17 @@ def to_batch_dims(function: str, batch_dims: object, has_size: bool) -> int:
             f"{function}: batch_dims is {count}, so results may differ in length. Pass a size."
         )
     return count
+
+
+def to_list(function: str, argument: str, entries: object) -> list[Any]:
+    """The entries of a list or a tuple, or the rows of an array or a tensor."""
+    if isinstance(entries, list | tuple) or (isinstance(entries, np.ndarray) and entries.ndim > 0):
+        return list(entries)
+    if _shapes.is_tensor(entries) and not isinstance(entries, tf.RaggedTensor):
+        tensor = tf.convert_to_tensor(entries)
+        if tensor.shape.rank and tensor.shape[0] is not None:
+            return list(tf.unstack(tensor))
+    raise TypeError(
+        f"{function}: {argument} is {entries!r:.60}. Pass a list, or a tensor whose number of rows "
+        "is known."
+    )

@@ -62,17 +62,23 @@ def to_values(function: str, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
             return x, _to_scalar(y, x.dtype, function, "y")
     elif type(y) is EagerTensor and type(x) in _NUMBERS:
         return _to_scalar(x, y.dtype, function, "x"), y
-    x, y = classify(x, function, "x"), classify(y, function, "y")
-    if isinstance(x, Literal):
-        dtype = common_dtype(x, y) if isinstance(y, Literal) else y.dtype
-    else:
-        dtype = x.dtype
-        if not isinstance(y, Literal) and y.dtype != dtype:
+    x, y = to_common_dtype(function, {"x": x, "y": y})
+    return x, y
+
+
+def to_common_dtype(function: str, arguments: dict[str, TensorLike]) -> list[tf.Tensor]:
+    """Converts the values among which a select chooses to tensors of one dtype."""
+    operands = {name: classify(value, function, name) for name, value in arguments.items()}
+    dtypes = {name: each.dtype for name, each in operands.items() if not isinstance(each, Literal)}
+    first = next(iter(dtypes), None)
+    dtype = common_dtype(*operands.values()) if first is None else dtypes[first]
+    for name, other in dtypes.items():
+        if other != dtype:
             raise TypeError(
-                f"{function}: x has dtype {dtype.name} and y has dtype {y.dtype.name}. Give them "
-                "one dtype with tf.cast."
+                f"{function}: {first} has dtype {dtype.name} and {name} has dtype {other.name}. "
+                "Give them one dtype with tf.cast."
             )
-    return _to_tensor(x, dtype, function, "x"), _to_tensor(y, dtype, function, "y")
+    return [_to_tensor(each, dtype, function, name) for name, each in operands.items()]
 
 
 def require_dense(function: str, argument: str, tensor: tf.Tensor) -> tf.Tensor:

@@ -1,14 +1,16 @@
-"""`batch_select`, and the select that `where_v2` is."""
+"""`select`, `batch_select`, and the select that `where_v2` is."""
+
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_where._core import _operands, _public
+from tf_where._core import _arguments, _operands, _public
 from tf_where._core._types import TensorLike
 from tf_where._select import native, ragged
 from tf_where._truth.api import to_condition
 
 
-def select(
+def select_one(
     condition: TensorLike, x: TensorLike, y: TensorLike, leading: bool, name: str | None
 ) -> tf.Tensor:
     """`batch_select` if `leading`, else `where_v2` with all three operands."""
@@ -47,4 +49,53 @@ def batch_select(
         array([[1., 2.],
                [0., 0.]], dtype=float32)
     """
-    return select(condition, x, y, True, name)
+    return select_one(condition, x, y, True, name)
+
+
+@_public.function
+def select(
+    condlist: Sequence[TensorLike] | TensorLike,
+    choicelist: Sequence[TensorLike] | TensorLike,
+    default: TensorLike = 0,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`np.select(condlist, choicelist, default)`: the choice of the first condition that holds.
+
+    Everything broadcasts, and the dtype follows the rules of `where_v2`. All choices are computed
+    before the call. To compute each only where it is chosen, use `piecewise`.
+
+    Args:
+        condlist: One or more conditions, each as in `where_v2`. A tensor counts as its rows.
+        choicelist: The values for each condition, each as `x` in `where_v2`.
+        default: The values for where no condition holds.
+        name: A name for the op.
+
+    Returns:
+        A tensor of the broadcast shape, ragged if an argument is.
+
+    Raises:
+        ValueError: If the lists are empty or differ in length. Otherwise as in `where_v2`.
+
+    Example:
+        >>> x = tf.constant([-2.0, 0.5, 3.0])
+        >>> tw.select([x < 0, x < 1], [-x, x * x], default=1).numpy().tolist()
+        [2.0, 0.25, 1.0]
+    """
+    conditions = _arguments.to_list("select", "condlist", condlist)
+    choices = _arguments.to_list("select", "choicelist", choicelist)
+    if len(conditions) != len(choices) or not conditions:
+        raise ValueError(
+            f"select: condlist has {len(conditions)} entries and choicelist has {len(choices)}. "
+            "Pass one or more conditions, and a choice for each."
+        )
+    conditions = [
+        to_condition("select", f"condlist[{index}]", each) for index, each in enumerate(conditions)
+    ]
+    named = {f"choicelist[{index}]": each for index, each in enumerate(choices)}
+    *choices, result = _operands.to_common_dtype("select", named | {"default": default})
+    if not ragged.any_ragged(*conditions, *choices, result):
+        return native.select_first.on(result.dtype)(conditions, choices, result, name)
+    with tf.name_scope(name or "select"):
+        for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+            result = select_one(condition, choice, result, False, None)
+        return result

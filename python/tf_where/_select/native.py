@@ -7,7 +7,7 @@ import functools
 
 import tensorflow as tf
 
-from tf_where._core import _shapes, _tf_private
+from tf_where._core import _dtypes, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import on_host, ops
 from tf_where._core._tf_private import Batched, BatchedCall
@@ -32,6 +32,17 @@ def select_grad(
     op = ops.tf_where_batch_select_grad if leading else ops.tf_where_select_v2_grad
     results = op(condition, grad, *map(on_host, shapes), need_dx=needed[0], need_dy=needed[1])
     return [result if need else None for result, need in zip(results, needed, strict=True)]
+
+
+@twin_of(stock.select_first, OnGpu.NEVER, _dtypes.NUMBER)
+def select_first(
+    conditions: list[tf.Tensor],
+    choices: list[tf.Tensor],
+    default: tf.Tensor,
+    name: str | None = None,
+) -> tf.Tensor:
+    """The choice of the first condition that holds."""
+    return ops.tf_where_select_first(conditions, choices, default, name=name)
 
 
 def _select_gradient(op: tf.Operation, grad: tf.Tensor, *, leading: bool) -> Gradients:
@@ -63,6 +74,32 @@ for _op, _leading in (("TfWhere>SelectV2", False), ("TfWhere>BatchSelect", True)
     tf.RegisterGradient(f"{_op}Grad")(functools.partial(_select_grad_gradient, leading=_leading))
 
 
+@tf.RegisterGradient("TfWhere>SelectFirst")
+def _select_first_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
+    """Each case takes its share of what the earlier ones left."""
+    count = len(op.inputs) // 2
+    conditions, values = op.inputs[:count], op.inputs[count:]
+    needed = [_tf_private.needs_gradient(op, count + index) for index in range(count + 1)]
+    rest = tf.convert_to_tensor(grad)
+    split, whole = select_grad.on(rest.dtype), _shapes.shape_of(rest)
+    shares: list[tf.Tensor | None] = []
+    for index, condition in enumerate(conditions):
+        if rest is None:
+            shares.append(None)
+            continue
+        rest_shape = whole if index + 1 < count else _shapes.shape_of(values[-1])
+        shapes = [_shapes.shape_of(values[index]), rest_shape]
+        share, rest = split(
+            condition, rest, shapes, [needed[index], any(needed[index + 1 :])], False
+        )
+        shares.append(share)
+    pairs = zip([*shares, rest], values, strict=True)
+    return [
+        *[None] * count,
+        *(None if share is None else _shapes.like(share, value) for share, value in pairs),
+    ]
+
+
 def _rank(operand: Batched) -> Rank:
     """The rank of an input within one iteration."""
     return _shapes.rank_of(operand.t) - int(operand.is_stacked)
@@ -84,6 +121,14 @@ def _batch_select(call: BatchedCall) -> list[Batched]:
     rank = _shapes.max_rank(*map(_rank, (x, y) if leading else call.inputs))
     operands = _aligned(condition, rank, leading), _aligned(x, rank), _aligned(y, rank)
     return [Batched(select.on(x.t.dtype)(*operands, False))]
+
+
+@_tf_private.batching_rule("TfWhere>SelectFirst")
+def _batch_select_first(call: BatchedCall) -> list[Batched]:
+    rank = _shapes.max_rank(*map(_rank, call.inputs))
+    *others, default = (_aligned(each, rank) for each in call.inputs)
+    count = len(others) // 2
+    return [Batched(select_first.on(default.dtype)(others[:count], others[count:], default))]
 
 
 @_tf_private.batching_rule("TfWhere>SelectV2Grad", "TfWhere>BatchSelectGrad")

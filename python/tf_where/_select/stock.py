@@ -1,5 +1,6 @@
 """Select on stock ops. Where `tf.where` is right, that is all that this emits."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -132,3 +133,26 @@ def select_grad(
         total(shapes[0], wide, zero) if needed[0] else None,
         total(shapes[1], zero, wide) if needed[1] else None,
     ]
+
+
+def select_first(
+    conditions: list[tf.Tensor],
+    choices: list[tf.Tensor],
+    default: tf.Tensor,
+    name: str | None = None,
+) -> tf.Tensor:
+    """The choice of the first condition that holds."""
+    operands = [*conditions, *choices, default]
+    try:
+        known = [each.shape for each in operands if each.shape.rank is not None]
+        functools.reduce(tf.broadcast_static_shape, known, tf.TensorShape([]))
+    except ValueError:
+        shapes = [", ".join(str(each.shape) for each in part) for part in (conditions, choices)]
+        _checks.fail(
+            f"select: the shapes of the conditions {shapes[0]}, the choices {shapes[1]} and the "
+            f"default {default.shape} do not broadcast. They line up at their last dimensions, "
+            "where sizes must be equal or 1."
+        )
+    for index in reversed(range(len(conditions))):
+        default = select(conditions[index], choices[index], default, False, None if index else name)
+    return default

@@ -10,8 +10,11 @@
 namespace tf_where::cpu {
 
 // out[i] = condition[i] ? x[i] : y[i] for i < size. `out` may be `x` or `y`.
+// With a constant condition, the loop prefetches as many values at `upcoming`,
+// unless that is null.
 using BlendFn = void (*)(const uint8_t* condition, const uint8_t* x,
-                         const uint8_t* y, uint8_t* out, int64_t size);
+                         const uint8_t* y, uint8_t* out, int64_t size,
+                         const uint8_t* upcoming);
 
 // Which inputs of a blend are a single value, not an array.
 struct Constants {

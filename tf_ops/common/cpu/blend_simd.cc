@@ -83,10 +83,13 @@ struct CopySource {
   HWY_INLINE hn::Vec<Tag<kWidth>> Load(int64_t i) const {
     return input.Load(i, splat);
   }
-  // A copied row may end before the distance that a prefetch looks ahead.
-  HWY_INLINE void Prefetch(int64_t /*i*/) const {}
+  HWY_INLINE void Prefetch(int64_t i) const {
+    if (upcoming != nullptr)
+      PrefetchAhead<Cache::kSecond>(upcoming, i * kWidth);
+  }
 
   Input<kWidth, kConstant> input;
+  const uint8_t* upcoming = nullptr;
   hn::Vec<Tag<kWidth>> splat = input.Splat();
 };
 
@@ -101,6 +104,7 @@ struct BlendSource {
                           x.Load(i));
   }
   HWY_INLINE void Prefetch(int64_t i) const {
+    PrefetchAhead(condition + i, kPrefetchBytes / kWidth);
     if (!kConstantX) PrefetchAhead(x.At(i));
     if (!kConstantY) PrefetchAhead(y.At(i));
   }
@@ -133,19 +137,27 @@ HWY_INLINE void WriteCached(const Source& source, uint8_t* out, int64_t begin,
 
 template <int kWidth, Stores kStores, typename Source>
 HWY_INLINE void Write(const Source& source, uint8_t* out, int64_t size) {
+  const hn::ScalableTag<uint8_t> bytes;
+  const int64_t lanes = static_cast<int64_t>(hn::Lanes(bytes)) / kWidth;
+  constexpr int64_t kPerLine = kCacheLine / kWidth;
   int64_t done = 0;
   const auto address = reinterpret_cast<uintptr_t>(out);
-  if (kStores == Stores::kStreamed && address % kWidth == 0) {
-    const hn::ScalableTag<uint8_t> bytes;
-    const int64_t lanes = static_cast<int64_t>(hn::Lanes(bytes)) / kWidth;
-    constexpr int64_t kPerLine = kCacheLine / kWidth;
+  if (kStores == Stores::kCached) {
+    // The last line is left to the overlapping vector.
+    for (; done + 2 * kPerLine <= size; done += kPerLine) {
+      source.Prefetch(done);
+      PrefetchAhead(out + done * kWidth);
+      for (int64_t i = done; i < done + kPerLine; i += lanes) {
+        hn::StoreU(hn::BitCast(bytes, source.Load(i)), bytes, out + i * kWidth);
+      }
+    }
+  } else if (address % kWidth == 0) {
     done = std::min(size, static_cast<int64_t>(-address % kCacheLine) / kWidth);
     WriteCached<kWidth>(source, out, 0, done);
     for (; done + kPerLine <= size; done += kPerLine) {
       source.Prefetch(done);
-      for (int64_t i = 0; i < kPerLine; i += lanes) {
-        hn::Stream(hn::BitCast(bytes, source.Load(done + i)), bytes,
-                   out + (done + i) * kWidth);
+      for (int64_t i = done; i < done + kPerLine; i += lanes) {
+        hn::Stream(hn::BitCast(bytes, source.Load(i)), bytes, out + i * kWidth);
       }
     }
   }
@@ -153,27 +165,30 @@ HWY_INLINE void Write(const Source& source, uint8_t* out, int64_t size) {
 }
 
 template <int kWidth, Stores kStores, bool kConstant>
-HWY_INLINE void Copy(const uint8_t* from, uint8_t* out, int64_t size) {
+HWY_INLINE void Copy(const uint8_t* from, uint8_t* out, int64_t size,
+                     const uint8_t* upcoming) {
   if (from == out) return;
-  const CopySource<kWidth, kConstant> source{Input<kWidth, kConstant>(from)};
+  const CopySource<kWidth, kConstant> source{Input<kWidth, kConstant>(from),
+                                             upcoming};
   Write<kWidth, kStores>(source, out, size);
 }
 
 template <int kWidth, Stores kStores, bool kConstantX, bool kConstantY>
 void BlendRow(const uint8_t* condition, const uint8_t* x, const uint8_t* y,
-              uint8_t* out, int64_t size) {
+              uint8_t* out, int64_t size, const uint8_t* upcoming) {
   if constexpr (kConstantX == kConstantY) {
-    Copy<kWidth, kStores, kConstantX>(*condition != 0 ? x : y, out, size);
+    Copy<kWidth, kStores, kConstantX>(*condition != 0 ? x : y, out, size,
+                                      upcoming);
   } else if (*condition != 0) {
-    Copy<kWidth, kStores, kConstantX>(x, out, size);
+    Copy<kWidth, kStores, kConstantX>(x, out, size, upcoming);
   } else {
-    Copy<kWidth, kStores, kConstantY>(y, out, size);
+    Copy<kWidth, kStores, kConstantY>(y, out, size, upcoming);
   }
 }
 
 template <int kWidth, Stores kStores, bool kConstantX, bool kConstantY>
 void BlendElements(const uint8_t* condition, const uint8_t* x, const uint8_t* y,
-                   uint8_t* out, int64_t size) {
+                   uint8_t* out, int64_t size, const uint8_t* /*upcoming*/) {
   const BlendSource<kWidth, kConstantX, kConstantY> source{
       condition,
       {Input<kWidth, kConstantX>(x)},

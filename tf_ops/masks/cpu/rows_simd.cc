@@ -175,7 +175,7 @@ void Fill(const void* value, uint8_t* to, int64_t bytes) {
       ChooseBlend(kWidth, {true, true, true}, Stores::kCached);
   const uint8_t kTrue = 1;
   const auto* from = static_cast<const uint8_t*>(value);
-  blend(&kTrue, from, from, to, bytes / kWidth);
+  blend(&kTrue, from, from, to, bytes / kWidth, nullptr);
 }
 
 template <int kWidth, int kBytes, bool kExact>

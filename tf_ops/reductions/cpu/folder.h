@@ -55,7 +55,8 @@ class Folder {
       int64_t done = 0;
       const auto zero_up_to = [&](int64_t end) {
         if (done == end) return;
-        whole_(kZero, kZero, kZero, problem_.OutAt(offset + done), end - done);
+        whole_(kZero, kZero, kZero, problem_.OutAt(offset + done), end - done,
+               nullptr);
       };
       problem_.ForEachRun(
           offset, size, mask_, [&](int64_t first, const Run& run) {
@@ -65,7 +66,7 @@ class Folder {
             const bool is_whole = run.mask == nullptr;
             (is_whole ? whole_ : masked_)(is_whole ? &kTrue : run.mask, values,
                                           kZero, problem_.OutAt(offset + first),
-                                          run.size);
+                                          run.size, nullptr);
             done = first + run.size;
           });
       zero_up_to(size);

@@ -51,7 +51,7 @@ struct Problem {
   // Writes values of the result's dtype to it.
   void Copy(const uint8_t* values, int64_t offset, int64_t size) const {
     static constexpr uint8_t kTrue = 1;
-    copy(&kTrue, values, values, OutAt(offset), size);
+    copy(&kTrue, values, values, OutAt(offset), size, nullptr);
   }
 
   const ReduceArgs& args;

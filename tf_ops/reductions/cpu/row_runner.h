@@ -71,7 +71,7 @@ class RowRunner {
         args.reduction == Reduction::kLogSoftmax && !args.is_gradient;
     const uint8_t* blank = fills ? problem_.At(args.other, 0) : kZero;
     if (size > 0)
-      problem_.copy(kZero, blank, blank, problem_.OutAt(offset), size);
+      problem_.copy(kZero, blank, blank, problem_.OutAt(offset), size, nullptr);
   }
 
   alignas(kCacheLine) S terms_[kTileElements];

@@ -22,6 +22,12 @@ class BlockLayout {
   // Whether a block reads a single value.
   bool is_constant() const { return span_bytes_ == width_; }
 
+  // Whether a block is a plain array.
+  bool is_contiguous() const { return !is_constant() && shuffle_.empty(); }
+
+  // Where the block that starts at `offset` elements of the operand lies.
+  const uint8_t* At(int64_t offset) const { return data_ + offset * width_; }
+
  private:
   friend class BlockReader;
 
@@ -43,9 +49,7 @@ class BlockReader {
 
   // The values of the block that starts at `offset` elements of the operand.
   const uint8_t* Read(int64_t offset) {
-    if (layout_.shuffle_.empty()) {
-      return layout_.data_ + offset * layout_.width_;
-    }
+    if (layout_.shuffle_.empty()) return layout_.At(offset);
     // A short operand that repeats, such as a colour, is expanded only once.
     if (expanded_offset_ != offset) Expand(offset);
     return expanded_;

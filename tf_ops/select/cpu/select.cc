@@ -1,7 +1,10 @@
 #include "tf_ops/select/cpu/select.h"
 
+#include <algorithm>
+
 #include "tf_ops/common/cpu/blend.h"
 #include "tf_ops/common/cpu/stores.h"
+#include "tf_ops/common/integers.h"
 #include "tf_ops/select/cpu/block_reader.h"
 
 namespace tf_where::cpu {
@@ -9,6 +12,8 @@ namespace {
 
 // Long rows are cut into pieces of this size, so that threads can share them.
 constexpr int64_t kMaxBlockBytes = int64_t{32} << 10;
+// Inputs of this size do not stay in the L2 cache.
+constexpr int64_t kUncachedBytes = int64_t{1} << 20;
 
 }  // namespace
 
@@ -21,8 +26,10 @@ void Select(const SelectArgs& args, const Workers& workers) {
   const BlockLayout x(plan, tiling, kX, args.x, width);
   const BlockLayout y(plan, tiling, kY, args.y, width);
 
-  const int64_t read =
-      plan.sizes[kCondition] + (plan.sizes[kX] + plan.sizes[kY]) * width;
+  // A block with one condition reads x or y, and not both.
+  const int64_t values = plan.sizes[kX] + plan.sizes[kY];
+  const int64_t read = plan.sizes[kCondition] +
+                       (condition.is_constant() ? values / 2 : values) * width;
   const int64_t written = plan.size * width;
   PreferHugePages(args.out, written);
   // In place, the result's cache lines have just been read.
@@ -34,16 +41,32 @@ void Select(const SelectArgs& args, const Workers& workers) {
       width, {condition.is_constant(), x.is_constant(), y.is_constant()},
       stores);
 
+  // No prefetcher can guess from which operand a later row will come.
+  const bool looks_ahead = condition.is_constant() && read >= kUncachedBytes;
+  const int64_t lead = CeilDiv(2 * kPrefetchBytes, tiling.block_size() * width);
+  const auto source_of = [&](const BlockCursor& block) -> const uint8_t* {
+    const bool is_x = *condition.At(block.offset(kCondition)) != 0;
+    const BlockLayout& source = is_x ? x : y;
+    return source.is_contiguous() ? source.At(block.offset(is_x ? kX : kY))
+                                  : nullptr;
+  };
+
   const auto run = [&](int64_t begin, int64_t end) {
     BlockReader conditions(condition);
     BlockReader xs(x);
     BlockReader ys(y);
     auto* out = static_cast<uint8_t*>(args.out);
     BlockCursor block(grid, begin);
+    BlockCursor later(grid, std::min(begin + lead, end - 1));
     for (int64_t b = begin; b < end; ++b, block.Next()) {
+      const uint8_t* upcoming = nullptr;
+      if (looks_ahead && b + lead < end) {
+        upcoming = source_of(later);
+        later.Next();
+      }
       blend(conditions.Read(block.offset(kCondition)),
             xs.Read(block.offset(kX)), ys.Read(block.offset(kY)),
-            out + block.result_offset() * width, block.size());
+            out + block.result_offset() * width, block.size(), upcoming);
     }
     FinishStores(stores);
   };

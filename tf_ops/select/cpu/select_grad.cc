@@ -101,7 +101,7 @@ class MaskedCopies {
       const Copy& copy = copies_[i];
       copy.blend(condition, copy.operand == kX ? grad_ + at : kZero,
                  copy.operand == kX ? kZero : grad_ + at, copy.out + at,
-                 block.size());
+                 block.size(), nullptr);
     }
   }
 
