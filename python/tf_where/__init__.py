@@ -20,7 +20,9 @@ from tf_where._core._library import build_info
 from tf_where._graphs.api import is_dag, topological_sort
 from tf_where._lazy.apply_where import apply_where
 from tf_where._lazy.masked_map import masked_map
-from tf_where._masks.api import argwhere, boolean_mask, boolean_unmask, nonzero
+from tf_where._lazy.piecewise import piecewise
+from tf_where._masks.api import boolean_mask, boolean_unmask, boolean_update
+from tf_where._masks.coordinates import argwhere, nonzero
 from tf_where._reductions.api import (
     argmax,
     argmin,
@@ -55,12 +57,14 @@ __all__ = [
     "batch_select",
     "boolean_mask",
     "boolean_unmask",
+    "boolean_update",
     "build_info",
     "dot_product_attention",
     "is_dag",
     "log_softmax",
     "masked_map",
     "nonzero",
+    "piecewise",
     "portable",
     "reduce_logsumexp",
     "reduce_max",

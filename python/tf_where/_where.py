@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_where._core import _public
 from tf_where._core._types import TensorLike
-from tf_where._masks.api import argwhere
+from tf_where._masks.coordinates import argwhere
 from tf_where._select.api import select_one
 from tf_where._truth.api import to_condition
 

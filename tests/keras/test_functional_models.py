@@ -33,6 +33,13 @@ CALLS = {
     "boolean_unmask": lambda x: tw.boolean_unmask(
         tw.boolean_mask(x, x > 0, size=2, batch_dims=1), x > 0, batch_dims=1
     ),
+    "boolean_update": lambda x: tw.boolean_update(x, x > 0, -tw.boolean_mask(x, x > 0)),
+    "dicts": lambda x: tw.boolean_unmask(
+        tw.boolean_mask({"x": x, "more": [x * 2]}, x > 0, size=2),
+        x > 0,
+        fill_value={"x": 1, "more": 2},
+    ),
+    "piecewise": lambda x: tw.piecewise(x, [x > 0, x < -4], [tf.math.log, 2, tf.math.abs]),
     "apply_where": lambda x: tw.apply_where(x > 0, x, tf.math.log, keras.activations.tanh),
     "masked_map": lambda x: tw.masked_map(
         keras.layers.Dense(2, kernel_initializer="ones"), x, x[:, 0] > 0

@@ -37,6 +37,11 @@ def max_rank(*ranks: Rank) -> Rank:
     return max(ranks) if all(isinstance(r, int) for r in ranks) else tf.reduce_max(ranks)
 
 
+def are_equal(a: Size, b: Size) -> bool | tf.Tensor:
+    """For sizes or ranks. In a v1 graph, `==` on a tensor compares identities."""
+    return a == b if is_known([a, b]) else tf.equal(a, b)
+
+
 def shape_of(tensor: tf.Tensor) -> Shape:
     """The shape as an int64 vector. A static one does not keep `tensor` alive."""
     if tensor.shape.is_fully_defined():

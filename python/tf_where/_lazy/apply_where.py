@@ -10,7 +10,8 @@ from tf_where._core._types import Nest, TensorLike
 from tf_where._lazy import exact, probe, static
 from tf_where._lazy.callbacks import Callback
 from tf_where._masks.api import boolean_mask, boolean_unmask
-from tf_where._truth.api import to_mask
+from tf_where._select import ragged
+from tf_where._truth.api import to_condition
 from tf_where._where import where_v2
 
 _NAME = "apply_where"
@@ -38,7 +39,7 @@ def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     return [where_v2(everywhere, each, tf.stop_gradient(each)) for each in tensors]
 
 
-def _branch(fn: Callback, args: list[tf.Tensor], mask: tf.Tensor) -> Nest:
+def branch(fn: Callback, args: list[tf.Tensor], mask: tf.Tensor) -> Nest:
     """A vector that holds `fn`'s values where `mask` does, or a constant that `fn` returned."""
     constants = []
 
@@ -77,7 +78,7 @@ def apply_where(
 
     Args:
         condition: Bools or numbers.
-        args: A tensor, or a tuple of them, that broadcasts with `condition`.
+        args: A tensor, or a tuple of them, that broadcasts with `condition`. Any may be ragged.
         then_fn: An elementwise function. It gets a vector for each of `args`, and returns a vector
             of that length, or a Python number. It may capture scalar variables and tensors.
             One with a value for each element belongs in `args`.
@@ -87,7 +88,8 @@ def apply_where(
         name: A name for the ops.
 
     Returns:
-        A tensor of the broadcast shape, in the dtype that the functions return.
+        A tensor of the broadcast shape, in the dtype that the functions return. It is ragged if an
+        argument is.
 
     Raises:
         ValueError: If a function returns the wrong shape or pairs its elements with a captured
@@ -109,23 +111,29 @@ def apply_where(
     then = Callback(_NAME, "then_fn", then_fn, "args")
     otherwise = None if else_fn is None else Callback(_NAME, "else_fn", else_fn, "args")
     with tf.name_scope(name or _NAME):
-        mask = to_mask(_NAME, "condition", condition)
-        mask, *args = _broadcast([mask, *(_operands.to_tensor(_NAME, "args", a) for a in args)])
-        flat_mask, *flat = (tf.reshape(each, [-1]) for each in (mask, *args))
+        operands, with_rows = ragged.flatten(
+            [
+                to_condition(_NAME, "condition", condition),
+                *(ragged.to_operand(_NAME, "args", each) for each in args),
+            ]
+        )
+        dense_mask, *args = _broadcast(operands)
+        mask = with_rows(dense_mask)
+        flat_mask, *flat = (tf.reshape(each, [-1]) for each in (dense_mask, *args))
 
         def shaped(values: TensorLike) -> Nest:
             if not _shapes.is_tensor(values):
                 return values
-            values = _shapes.reshape(values, _shapes.shape_of(mask))
-            values.set_shape(mask.shape)
-            return values
+            values = _shapes.reshape(values, _shapes.shape_of(dense_mask))
+            values.set_shape(dense_mask.shape)
+            return with_rows(values)
 
-        x = shaped(_branch(then, flat, flat_mask))
+        x = shaped(branch(then, flat, flat_mask))
         if otherwise is None:
-            if not _shapes.is_tensor(x):
+            if not _shapes.is_tensor(x) or ragged.any_ragged(fill_value):
                 return where_v2(mask, x, 0 if fill_value is None else fill_value)
             return where_v2(mask, x, _operands.to_fill(_NAME, fill_value, x.dtype))
-        y = shaped(_branch(otherwise, flat, where_v2(flat_mask, False, True)))
+        y = shaped(branch(otherwise, flat, where_v2(flat_mask, False, True)))
         if _shapes.is_tensor(x) and _shapes.is_tensor(y) and x.dtype != y.dtype:
             raise TypeError(
                 f"{_NAME}: {then.label} returned {x.dtype.name}, but {otherwise.label} returned "

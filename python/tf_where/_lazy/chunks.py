@@ -6,7 +6,7 @@ from tf_where._core import _op_types, _shapes, _subgraphs, _tf_private
 from tf_where._core._types import Nest, RowsFunction, Size
 from tf_where._lazy import lineage, probe, static
 from tf_where._lazy.callbacks import Callback
-from tf_where._masks.api import argwhere
+from tf_where._masks.coordinates import argwhere
 from tf_where._select.api import batch_select
 
 # With this many chunks, the last one wastes about 3% of the whole at most.
