@@ -48,8 +48,8 @@ def _to_scalar(value: TensorLike, dtype: tf.DType, function: str, argument: str)
     return _kept((repr(value), dtype), make) if value == value else make()
 
 
-def to_small_constant(integers: tuple[Any, ...]) -> tf.Tensor:
-    """An int64 tensor of nested tuples, such as the axes of a reduction."""
+def to_small_constant(integers: int | tuple[Any, ...]) -> tf.Tensor:
+    """An int64 tensor of an int or nested tuples, such as the axes of a reduction."""
     return _kept(integers, lambda: _tf_private.constant(np.array(integers, np.int64), tf.int64))
 
 

@@ -11,17 +11,7 @@ from tf_where._results import Padded
 from tf_where._truth.api import to_condition, to_mask
 
 
-def _coordinates(
-    function: str,
-    a: TensorLike,
-    size: Size | None,
-    fill_value: TensorLike,
-    batch_dims: int,
-    name: str | None,
-) -> Any:
-    size = _arguments.to_size(function, size)
-    batch_dims = _arguments.to_batch_dims(function, batch_dims, size is not None)
-    mask = to_mask(function, "a", a)
+def _to_fill(function: str, fill_value: TensorLike) -> tf.Tensor:
     if _shapes.is_tensor(fill_value):
         fill_value = _operands.to_tensor(function, "fill_value", fill_value)
         if fill_value.dtype.is_integer:
@@ -29,9 +19,28 @@ def _coordinates(
     fill = _operands.to_fill(function, fill_value, tf.int64)
     if fill.shape.rank not in (0, None):
         raise ValueError(f"{function}: fill_value has shape {fill.shape}. Pass a scalar.")
+    return fill
+
+
+def _coordinates(
+    function: str,
+    a: TensorLike,
+    size: Size | None,
+    fill: TensorLike,
+    batch_dims: int,
+    name: str | None,
+) -> Any:
+    if size is None and type(fill) is type(batch_dims) is int and fill == -1 and batch_dims == 0:
+        # The defaults need no checks, which would slow a small eager call.
+        fill = _operands.to_small_constant(-1)
+    else:
+        size = _arguments.to_size(function, size)
+        batch_dims = _arguments.to_batch_dims(function, batch_dims, size is not None)
+        fill = _to_fill(function, fill)
+    mask = to_mask(function, "a", a)
     if function == "argwhere":
         result = native.argwhere.on(tf.bool)(mask, size, fill, batch_dims, name)
-    elif mask.shape.rank is None or mask.shape.rank <= batch_dims:
+    elif (rank := mask.shape.rank) is None or rank <= batch_dims:
         raise ValueError(
             f"nonzero: a has shape {mask.shape}, with batch_dims={batch_dims}. It needs a known "
             "rank, and a dimension after the batch. Use argwhere, or tf.ensure_shape."
@@ -87,7 +96,7 @@ def argwhere(
         >>> values.numpy().tolist(), int(count)
         ([[0, 1], [1, 0], [-1, -1]], 2)
     """
-    if isinstance(a, tf.RaggedTensor) and size is None and batch_dims == 0:
+    if type(a) is tf.RaggedTensor and size is None and batch_dims == 0:
         return tf.where(to_condition("argwhere", "a", a), name=name)
     return _coordinates("argwhere", a, size, fill_value, batch_dims, name)
 
