@@ -17,19 +17,19 @@ from tf_where._where import where_v2
 _NAME = "piecewise"
 
 
-def _is_one_condition(condlist: Sequence[Any], rank: int | None) -> bool:
-    """Whether a list spells out the entries of one condition, for an `x` of this rank."""
-    depth, first = 0, condlist
-    while isinstance(first, list | tuple) and first:
-        depth, first = depth + 1, first[0]
-    is_number = isinstance(first, int | float | np.generic)
-    return is_number and depth == (1 if rank is None else rank)
+def _spells_one_condition(value: Any, rank: int) -> bool:
+    """Whether `value` is plain numbers in `rank` levels of lists."""
+    if rank == 0:
+        return isinstance(value, int | float | np.generic)
+    is_level = isinstance(value, list | tuple) and len(value) > 0
+    return is_level and all(_spells_one_condition(each, rank - 1) for each in value)
 
 
 def _to_conditions(condlist: Any, x: tf.Tensor) -> list[tf.Tensor]:
     """A bool tensor for each condition."""
     rank = x.shape.rank
-    if isinstance(condlist, list | tuple) and not _is_one_condition(condlist, rank):
+    is_list = isinstance(condlist, list | tuple)
+    if is_list and not _spells_one_condition(condlist, 1 if rank is None else rank):
         return [to_condition(_NAME, f"condlist[{i}]", each) for i, each in enumerate(condlist)]
     condition = to_condition(_NAME, "condlist", condlist)
     is_stack = rank is not None and condition.shape.rank == rank + 1
