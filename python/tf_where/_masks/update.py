@@ -38,7 +38,8 @@ def _aligned(values: tf.Tensor, tensor: tf.Tensor, mask: tf.Tensor, lead: int | 
             return values
         shape = [*_shapes.sides_of(values)[:lead], *_shapes.sides_of(tensor)[masked:]]
     else:
-        values = _shapes.insert_ones(values, 0, missing)
+        # A negative number would fail on its own, and might do so before the check above.
+        values = _shapes.insert_ones(values, 0, tf.maximum(missing, 0))
         own, whole = (tf.shape(each, out_type=tf.int64) for each in (values, tensor))
         shape = tf.concat([own[:lead], whole[masked:]], 0)
     return _checks.aligned_to(shape, values, _NAME, "values", "the selected rows")
