@@ -1,4 +1,4 @@
-"""`boolean_update`, and `boolean_mask` on a dict, against what TensorFlow offers for them."""
+"""`select`, `boolean_update`, and `boolean_mask` on a dict, against TensorFlow's idioms."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -10,12 +10,15 @@ import tensorflow as tf
 
 import tf_where as tw
 from benchmarks.common import report, tables
-from benchmarks.common.report import OURS, PORTABLE
+from benchmarks.common.report import OURS
 from benchmarks.common.timing import race
 
 Calls = dict[str, Callable[[], Any]]
 
 _STOCK = "TensorFlow"
+_STOCK_XLA = f"{_STOCK}, XLA"
+_OURS_XLA = f"{OURS}, XLA"
+_SELECTS = {"all arrays": 0, "a scalar default": 1, "all scalars": 5}
 # Where the number of rows is not known while tracing, ours must allow for a single one.
 _TRACED = f"{OURS}, traced with unknown sizes"
 _ELEMENTS = 1 << 22
@@ -24,10 +27,33 @@ _FEATURES = [np.float32] * 4 + [np.int64] * 2 + [np.int32, np.bool_]
 
 
 def _checked_race(calls: Calls, expected: Any) -> dict[str, float]:
-    calls[PORTABLE] = report.portably(calls[OURS])
     for call in calls.values():
         tf.nest.map_structure(np.testing.assert_array_equal, call(), expected)
     return race(calls, rounds=5)
+
+
+def _nested_where(conditions: list[tf.Tensor], choices: list[tf.Tensor], rest: Any) -> tf.Tensor:
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        rest = tf.where(condition, choice, rest)
+    return rest
+
+
+def _time_select(scalars: int) -> dict[str, float]:
+    """The last `scalars` of the four choices and the default are single values."""
+    rng = np.random.default_rng(0)
+    masks = list(rng.random((4, _ELEMENTS)) < 0.3)
+    arrays = [
+        rng.standard_normal(() if index >= 5 - scalars else _ELEMENTS).astype(np.float32)
+        for index in range(5)
+    ]
+    operands = tf.nest.map_structure(tf.constant, (masks, arrays[:4], arrays[4]))
+    calls: Calls = {
+        OURS: lambda: tw.select(*operands),
+        _OURS_XLA: functools.partial(tf.function(tw.select, jit_compile=True), *operands),
+        _STOCK: lambda: _nested_where(*operands),
+        _STOCK_XLA: functools.partial(tf.function(_nested_where, jit_compile=True), *operands),
+    }
+    return _checked_race(calls, np.select(masks, arrays[:4], arrays[4]))
 
 
 def _update_workloads() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -81,6 +107,8 @@ def _time_dict(density: float) -> dict[str, float]:
 
 def run(_folder: Path) -> str:
     """Returns the tables."""
+    print("structures: select", flush=True)
+    selects = {name: _time_select(scalars) for name, scalars in _SELECTS.items()}
     updates, dicts = {}, {}
     for name, tensor, mask in _update_workloads():
         print(f"structures: {name}", flush=True)
@@ -89,6 +117,12 @@ def run(_folder: Path) -> str:
         print(f"structures: a dict, {density:.0%} true", flush=True)
         dicts[f"{density:.0%} true"] = _time_dict(density)
     targets = [
+        tables.mean_at_least(
+            "`select` with four conditions, against nested `tf.where`",
+            3,
+            report.gains(selects, _STOCK),
+        ),
+        tables.mean_at_least("the same, against that under XLA", 1, report.gains(selects, _STOCK_XLA)),
         tables.mean_at_least(
             "`boolean_update`, against `tf.tensor_scatter_nd_update` with `tf.where`",
             5,
@@ -106,9 +140,11 @@ def run(_folder: Path) -> str:
     ]
     return "\n\n".join(
         [
-            "# Updates and dicts: results",
+            "# Select among cases, updates and dicts: results",
             report.machine(),
             tables.targets_table(targets),
+            "## `select` among four choices and a default, on 2^22 float32, in ms",
+            report.times_table(selects, _STOCK),
             "## `boolean_update` on 2^22 float32, in ms",
             report.times_table(updates, _STOCK),
             "## `boolean_mask` on eight features of 2^22 elements each, in ms",

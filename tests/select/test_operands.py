@@ -190,3 +190,9 @@ def test_gradients_reach_ragged_values():
         [1, 0, 1, 0, 1],
         2,
     ]
+
+
+def test_an_empty_array_of_objects_holds_strings_as_in_tf_constant():
+    empty = np.array([], object)
+    assert tw.where_v2([], empty, empty).dtype == tw.boolean_mask(empty, []).dtype == tf.string
+    assert tw.where_v2([], [], []).dtype == tw.where_v2([], empty, 1.0).dtype == tf.float32

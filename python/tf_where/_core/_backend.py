@@ -94,9 +94,14 @@ class Forms(Generic[_P, _R]):
         dtypes: frozenset[tf.DType],
     ) -> None:
         self._native, self._stock, self._gpu, self._dtypes = native, stock, gpu, dtypes
+        # A dtype is slow to hash, and that of a tensor is always the same object.
+        self._usual_dtypes = frozenset(map(id, dtypes) if _library.CPU_ONLY else ())
 
     def on(self, dtype: tf.DType) -> Callable[_P, _R]:
         """The form that is to run on values of `dtype`, here and now."""
+        is_usual = id(dtype) in self._usual_dtypes and not _open_blocks
+        if is_usual and _tf_private.is_eager_on_a_lone_cpu():
+            return self._native
         return self._native if self.runs_native(dtype) else self._stock
 
     def runs_native(self, dtype: tf.DType) -> bool:

@@ -78,9 +78,9 @@ def device_types() -> frozenset[str]:
     return CPU_ONLY
 
 
-def padding_arguments(size: Size | None) -> dict[str, object]:
-    """How an op is told its size, or that it has none."""
-    return {"size": on_host(0 if size is None else size), "padded": size is not None}
+def size_input(size: Size | None) -> Size | Shape:
+    """An op's input `size`, which it ignores unless it is `padded`."""
+    return on_host(0 if size is None else size)
 
 
 def on_host(sizes: Size | Shape) -> Size | Shape:

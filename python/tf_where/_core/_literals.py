@@ -169,7 +169,9 @@ def _from_sequence(value: Any, function: str, argument: str) -> Any:
         return _from_numpy(array, function, argument)
     if is_typed:
         return _from_object(value, function, argument)
-    kind = max((_PYTHON_KINDS[_base_of(t)] for t in types), default=Kind.FLOAT)
+    # As in `tf.constant`, an empty list holds floats, and an empty array of objects strings.
+    if_empty = Kind.STRING if isinstance(value, np.ndarray) else Kind.FLOAT
+    kind = max((_PYTHON_KINDS[_base_of(t)] for t in types), default=if_empty)
     # NumPy drops trailing NULs from strings, and makes floats of some large integers.
     if kind == Kind.STRING or (kind == Kind.INTEGER and array.dtype.kind == "f"):
         array = np.array(items, object)
@@ -213,7 +215,7 @@ def common_dtype(*literals: Literal) -> tf.DType:
             return max(typed, key=lambda dtype: (kind_of_dtype(dtype), dtype.size > 2, dtype.size))
     if typed:
         return typed[0]
-    kind = max((each.kind for each in literals if not each.is_empty()), default=Kind.FLOAT)
+    kind = max(each.kind for each in [x for x in literals if not x.is_empty()] or literals)
     if kind == Kind.INTEGER and any(each.outside(tf.int32) for each in literals):
         return tf.int64
     return _DEFAULT_DTYPES[kind]

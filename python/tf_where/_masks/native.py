@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tf_where._core import _operands, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
-from tf_where._core._library import ops, padding_arguments
+from tf_where._core._library import ops, size_input
 from tf_where._core._types import Gradients, Rank, Size
 from tf_where._masks import padding, stock
 from tf_where._results import Padded
@@ -17,11 +17,8 @@ def argwhere(
     mask: tf.Tensor, size: Size | None, fill: tf.Tensor, batch_dims: int, name: str | None = None
 ) -> Padded:
     """The coordinates as a matrix. With a size of None, there is a row for each."""
-    return Padded(
-        *ops.tf_where_argwhere(
-            mask, fill_value=fill, batch_dims=batch_dims, name=name, **padding_arguments(size)
-        )
-    )
+    padded = size is not None
+    return Padded(*ops.tf_where_argwhere(mask, size_input(size), fill, padded, batch_dims, name))
 
 
 @twin_of(stock.nonzero, OnGpu.OUTSIDE_XLA)
@@ -31,7 +28,7 @@ def nonzero(
     """The coordinates as a tuple of columns."""
     rank = mask.shape.rank - batch_dims
     columns, count = ops.tf_where_nonzero(
-        mask, fill_value=fill, N=rank, batch_dims=batch_dims, name=name, **padding_arguments(size)
+        mask, size_input(size), fill, rank, size is not None, batch_dims, name
     )
     return Padded(tuple(columns), count)
 
@@ -47,12 +44,8 @@ def boolean_mask(
     name: str | None = None,
 ) -> Padded:
     """The picked slices."""
-    attrs = {"axis": axis, "batch_dims": batch_dims, "name": name}
-    return Padded(
-        *ops.tf_where_boolean_mask(
-            tensor, mask, fill_value=fill, **attrs, **padding_arguments(size)
-        )
-    )
+    attrs = {"padded": size is not None, "axis": axis, "batch_dims": batch_dims, "name": name}
+    return Padded(*ops.tf_where_boolean_mask(tensor, mask, size_input(size), fill, **attrs))
 
 
 @twin_of(stock.boolean_unmask, OnGpu.OUTSIDE_XLA)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_where._core import _arguments, _operands, _public
+from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import TensorLike
 from tf_where._select import native, ragged
 from tf_where._truth.api import to_condition
@@ -14,6 +15,9 @@ def select_one(
     condition: TensorLike, x: TensorLike, y: TensorLike, leading: bool, name: str | None
 ) -> tf.Tensor:
     """`batch_select` if `leading`, else `where_v2` with all three operands."""
+    is_eager = type(condition) is type(x) is type(y) is EagerTensor
+    if is_eager and condition.dtype is tf.bool and (dtype := x.dtype) is y.dtype:
+        return native.select.on(dtype)(condition, x, y, leading, name)  # Nothing to convert.
     function = "batch_select" if leading else "where_v2"
     condition = to_condition(function, "condition", condition)
     x, y = _operands.to_values(function, x, y)

@@ -13,6 +13,7 @@ from tf_where._core import (
     _public,
     _shapes,
 )
+from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import Rank, Size, TensorLike
 from tf_where._masks import padding
 from tf_where._masks.layouts import Layout, describe_axis
@@ -20,6 +21,7 @@ from tf_where._results import Unique
 from tf_where._unique import native
 
 _DTYPES = _dtypes.INTEGER | _dtypes.REAL | _dtypes.COMPLEX | {tf.bool, tf.string}
+_DTYPE_IDS = frozenset(map(id, _DTYPES))  # A dtype is slow to hash.
 
 
 def _find_axis(x: tf.Tensor, axis: Rank | None, batch_dims: int) -> tuple[tf.Tensor, Rank, Rank]:
@@ -80,7 +82,7 @@ def _set_static_shapes(
 def _find_as_it_lies(
     x: tf.Tensor, axis: Rank | None, is_sorted: bool, equal_nan: bool
 ) -> Unique | None:
-    """For an eager vector or matrix that needs no reshaping, which would take most of the time."""
+    """For an eager call with no size. Checks and reshapes would take most of a small one's time."""
     if x.ndim == 1 and axis in (None, 0):
         find = native.unique_elements.on(x.dtype)
     elif x.ndim == 2 and axis == 0:
@@ -132,6 +134,11 @@ def unique(
         >>> found.values.numpy().tolist(), found.counts.numpy().tolist(), int(found.count)
         ([[0, 2], [3, 1], [0, 0]], [1, 2, 0], 2)
     """
+    is_plain = size is fill_value is None and type(batch_dims) is int and batch_dims == 0
+    if is_plain and type(x) is EagerTensor and id(x.dtype) in _DTYPE_IDS and tf.executing_eagerly():
+        axis = None if axis is None else _arguments.to_axis("unique", axis)
+        if found_directly := _find_as_it_lies(x, axis, bool(sorted), bool(equal_nan)):
+            return found_directly
     size = _arguments.to_size("unique", size)
     batch_dims = _arguments.to_batch_dims("unique", batch_dims, size is not None)
     axis = _arguments.to_axis("unique", axis)
@@ -139,9 +146,6 @@ def unique(
     if x.dtype not in _DTYPES:
         raise TypeError(f"unique: x has dtype {x.dtype.name}. Convert it with tf.cast.")
     fill = None if fill_value is None else _operands.to_fill("unique", fill_value, x.dtype)
-    is_plain = size is None and tf.executing_eagerly()
-    if is_plain and (found_directly := _find_as_it_lies(x, axis, bool(sorted), bool(equal_nan))):
-        return found_directly
 
     with tf.name_scope(name or "unique"):
         x, first, end = _find_axis(x, axis, batch_dims)

@@ -1,37 +1,33 @@
 """`unique` on its native op, with its gradient and batching rule."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
-from tf_where._core._library import ops, padding_arguments
+from tf_where._core._library import ops, size_input
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients, Size
 from tf_where._masks.batching import common_size
 from tf_where._unique import stock
 
 
-def _find(
-    x: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool, flat: bool
-) -> list[tf.Tensor]:
-    attrs = {"sorted": is_sorted, "equal_nan": equal_nan, "flat": flat}
-    return list(ops.tf_where_unique_rows(x, **attrs, **padding_arguments(size)))
-
-
 @twin_of(stock.unique_rows, OnGpu.NEVER)
 def unique_rows(
     rows: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
-) -> list[tf.Tensor]:
+) -> Sequence[tf.Tensor]:
     """For matrices of `[..., rows, columns]`: the fields of a `Unique`, with `values` last."""
-    return _find(rows, size, is_sorted, equal_nan, False)
+    return ops.tf_where_unique_rows(rows, size_input(size), size is not None, is_sorted, equal_nan)
 
 
 @twin_of(stock.unique_elements, OnGpu.NEVER)
 def unique_elements(
     vectors: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
-) -> list[tf.Tensor]:
+) -> Sequence[tf.Tensor]:
     """`unique_rows`, with no dimension of columns."""
-    return _find(vectors, size, is_sorted, equal_nan, True)
+    padded = size is not None
+    return ops.tf_where_unique_rows(vectors, size_input(size), padded, is_sorted, equal_nan, True)
 
 
 @tf.RegisterGradient("TfWhere>UniqueRows")

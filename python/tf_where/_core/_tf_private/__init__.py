@@ -13,6 +13,7 @@ from tf_where._core._tf_private.devices import (
     constant,
     device_types,
     eager_placement,
+    is_eager_on_a_lone_cpu,
 )
 from tf_where._core._tf_private.eager import (
     after_each_eager_op,
@@ -62,6 +63,7 @@ __all__ = [
     "constant",
     "device_types",
     "eager_placement",
+    "is_eager_on_a_lone_cpu",
     "function_graph",
     "have_tangents",
     "identity_of",

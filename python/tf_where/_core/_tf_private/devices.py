@@ -15,6 +15,7 @@ _CONTEXT = Feature(
 )
 
 
+
 def _context() -> Any:
     return find("python.eager.context:context")()
 
@@ -74,3 +75,11 @@ def device_types() -> tuple[str | None, str | None, set[str]]:
     devices = getattr(context, "_logical_devices", None)
     in_use = {each.device_type for each in devices} if devices else _visible_device_types()
     return scoped, call_site, in_use
+
+
+@_CONTEXT.or_return(False)
+def is_eager_on_a_lone_cpu() -> bool:
+    """Whether an op runs at once, with no device scope and no other device. It is fast to ask."""
+    context = find("python.eager.context:context")()
+    devices = getattr(context, "_logical_devices", None) or ()
+    return len(devices) == 1 and context.executing_eagerly() and not context.device_name
