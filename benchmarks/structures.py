@@ -122,7 +122,9 @@ def run(_folder: Path) -> str:
             3,
             report.gains(selects, _STOCK),
         ),
-        tables.mean_at_least("the same, against that under XLA", 1, report.gains(selects, _STOCK_XLA)),
+        tables.mean_at_least(
+            "the same, against that under XLA", 1, report.gains(selects, _STOCK_XLA)
+        ),
         tables.mean_at_least(
             "`boolean_update`, against `tf.tensor_scatter_nd_update` with `tf.where`",
             5,

@@ -27,6 +27,7 @@ CALLS = {
     "where_v2": lambda x: tw.where_v2(x > 0, x, np.float32([0, 1, 2])),
     "where": lambda x: tw.where(x),
     "batch_select": lambda x: tw.batch_select(x[:, 0] > 0, x, y=-0.5),
+    "select": lambda x: tw.select([x > 0, x < -4], [x, 2], default=-x),
     "argwhere": lambda x: tw.argwhere(x, size=2, batch_dims=1),
     "nonzero": lambda x: tw.nonzero(x),
     "boolean_mask": lambda x: tw.boolean_mask(x, [True, False, True], axis=1, name="columns"),

@@ -85,6 +85,32 @@ void CheckMasks(Case& c) {
   }
 }
 
+// Against a plain loop, since it has no CUDA kernel.
+void CheckUpdate(Case& c) {
+  MaskArgs args = Masking(c, c.max_size() / 4);
+  args.batch = args.outer = 1;
+  if (args.length == 0) return;
+  const CountedMask counted(c, args);
+  const int64_t row = args.row_bytes();
+  const bool repeats = c.Below(4) == 0;
+  args = counted.on_cpu;
+  args.size = repeats ? 1 : args.counts[0];
+  const Buffer values = c.RandomBytes(args.size * row, 1);
+  const Buffer dense = c.RandomBytes(args.length * row, 1);
+  const Buffer expected = c.Output(dense.size(), 1);
+  expected.CopyFrom(dense);
+  for (int64_t i = 0, next = 0; i < args.length; ++i) {
+    if (args.mask[i] == 0) continue;
+    std::copy_n(values.data() + (repeats ? 0 : next++) * row, row,
+                expected.data() + i * row);
+  }
+  const Buffer fresh = c.Output(dense.size(), 1);
+  const Buffer& out = c.Below(2) == 0 ? dense : fresh;
+  cpu::UpdateRows(args, {values.data(), out.data(), dense.data()}, repeats,
+                  c.workers());
+  c.Expect(out == expected, "an update");
+}
+
 void CheckCoordinates(Case& c) {
   MaskArgs args = {1 + c.Below(3), 1, 1, 1 + c.Below(11), 0, 8};
   std::vector<int64_t> extents;
@@ -113,7 +139,7 @@ void CheckCoordinates(Case& c) {
            "a coordinate");
 }
 
-const Checks kChecks = {CheckMasks, CheckCoordinates};
+const Checks kChecks = {CheckMasks, CheckUpdate, CheckCoordinates};
 
 }  // namespace
 }  // namespace tf_where::testing

@@ -10,4 +10,5 @@ def results(x):
         "nonzero": tw.nonzero(x, size=3, batch_dims=1).values[0],
         "boolean_mask": packed.values,
         "boolean_unmask": tw.boolean_unmask(packed, x, fill_value=9),
+        "boolean_update": tw.boolean_update(x, x, -tw.boolean_mask(x, x)),
     }

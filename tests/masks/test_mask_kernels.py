@@ -137,3 +137,16 @@ def test_any_coordinates_match_numpy(layout, density, seed):
 def test_coordinates_across_shards_match_numpy(shape, density):
     check_coordinates(shape, 0, density)
     check_coordinates((2, *shape), 1, density, seed=1)
+
+
+@pytest.mark.parametrize("row_bytes", [1, 2, 3, 4, 8, 12, 16, 64, 100, 200])
+@pytest.mark.parametrize("density", [0, 0.02, 0.5, 0.98, 1])
+def test_update_matches_assignment(row_bytes, density):
+    rng = np.random.default_rng(0)
+    tensor = arrays.random_bits(rng, [1_200_001 // row_bytes, row_bytes], tf.int8)
+    mask = arrays.random_mask(rng, len(tensor), density)
+    values = ~tensor[arrays.truth(mask)]
+    expected = np.where(arrays.truth(mask)[:, None], ~tensor, tensor)
+    assert_same_bits(tw.boolean_update(tensor, mask, values), expected)
+    in_place = tf.function(lambda x: tw.boolean_update(~x, mask, values), autograph=False)
+    assert_same_bits(in_place(~tensor), expected)

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_where as tw
 from tests import arrays
 from tests.arrays import assert_same_bits, random_bits, random_mask, truth
-from tests.modes import MODES, SHAPE_ERRORS
+from tests.modes import MODES, SHAPE_ERRORS, native_ops, vectorized
 
 T, F = True, False
 X = np.arange(12.0).reshape(2, 3, 2)
@@ -165,3 +165,25 @@ def test_neither_the_mask_nor_the_tensor_broadcasts(name, tensor, mask, values):
 def test_bad_values_are_named(values, error, message):
     with pytest.raises(error, match=message):
         tw.boolean_update([1, 2], [T, T], values)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_number_of_rows_that_only_the_run_knows(jit, rows):
+    @tf.function(input_signature=[tf.TensorSpec([None, 2], tf.float64)], jit_compile=jit)
+    def update(values):
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            result = tw.boolean_update(X, MASK, values)
+        return result, tape.gradient(result, values, tf.constant(X))
+
+    assert "TfWhere>BooleanUpdate" in native_ops(update.get_concrete_function().graph)
+    result, gradient = update(ROWS[:rows])
+    assert_same_bits(result, assigned(X, MASK, ROWS[:rows]))
+    assert_same_bits(gradient, X[MASK] if rows == 3 else X[MASK].sum(0, keepdims=True))
+
+
+def test_each_iteration_needs_its_own_number_of_rows():
+    masks = tf.constant([[T, T, T], [T, F, F]])  # Two rows each would be right in total.
+    with pytest.raises(SHAPE_ERRORS, match="2 rows"):
+        vectorized(lambda mask: tw.boolean_update([0, 0, 0], mask, [1, 2]), masks)

@@ -120,7 +120,8 @@ class UnpackKernel : public MaskKernelBase<Device, MaskOp::kUnmask> {
     auto* on_host = static_cast<int64_t*>(copy.data());
     TF_RETURN_IF_ERROR(device.ReadBack(counts, on_host));
     for (int64_t i = 0; i < copy.NumElements(); ++i) {
-      if (on_host[i] != rows) return RowCountError(rows, on_host[i]);
+      if (on_host[i] != rows)
+        return RowCountError(MaskOp::kUnmask, rows, on_host[i]);
     }
     return absl::OkStatus();
   }

@@ -66,6 +66,49 @@ absl::Status DenseShape(InferenceContext* c) {
   return SetOutputShape(c, 0, shapes.dense);
 }
 
+absl::Status UpdateShape(InferenceContext* c) {
+  PartialTensorShape inputs[3];
+  for (int i = 0; i < 3; ++i) {
+    TF_RETURN_IF_ERROR(ToPartialShape(c->input(i), &inputs[i]));
+  }
+  MaskShapes shapes;
+  TF_RETURN_IF_ERROR(InferUpdate(inputs[0], inputs[1], inputs[2], &shapes));
+  return SetOutputShape(c, 0, shapes.dense);
+}
+
+// It has no twin for a GPU, where an unmask and a select do its work.
+class UpdateKernel : public MaskKernelBase<CpuDevice, MaskOp::kUpdate> {
+ public:
+  explicit UpdateKernel(OpKernelConstruction* ctx) : MaskKernelBase(ctx) {
+    OP_REQUIRES_OK(ctx, CheckDtype(type_string(), "values", input_type(0),
+                                   /*takes_strings=*/false));
+  }
+
+  void Compute(OpKernelContext* ctx) override {
+    const Tensor& values = ctx->input(0);
+    const Tensor& mask = ctx->input(1);
+    const Tensor& dense = ctx->input(2);
+    MaskShapes shapes;
+    OP_REQUIRES_OK(
+        ctx, InferUpdate(values.shape(), mask.shape(), dense.shape(), &shapes));
+    const CpuDevice device(ctx);
+    MaskArgs args = FoldMask(attrs_, dense.shape().dim_sizes(), 0, mask.dims(),
+                             StorageWidth(dense.dtype()));
+    args.size = values.dim_size(0);
+    const Tensor count(int64_t{0});
+    Tensor scratch;
+    OP_REQUIRES_OK(ctx, Count(ctx, device, mask, count, args, &scratch));
+    const bool repeats = args.size == 1;
+    OP_REQUIRES(ctx, repeats || args.size == args.counts[0],
+                RowCountError(attrs_.op, args.size, args.counts[0]));
+    Tensor* out = nullptr;
+    OP_REQUIRES_OK(ctx, ReuseOrAllocate(ctx, {2}, 0, dense.shape(), &out));
+    if (out->NumElements() == 0) return;
+    cpu::UpdateRows(args, {values.data(), out->data(), dense.data()}, repeats,
+                    device.workers());
+  }
+};
+
 // The part of the documentation that Argwhere, Nonzero and BooleanMask share.
 constexpr char kPackingDoc[] = R"doc(
 size: A scalar: the number of rows of the result. Ignored unless `padded`.
@@ -165,6 +208,24 @@ batch_dims: How many leading dimensions are independent problems.
 axis: The first masked dimension of the result. Negative counts from the end.
 )doc");
 
+REGISTER_OP("TfWhere>BooleanUpdate")
+    .Input("values: T")
+    .Input("mask: bool")
+    .Input("tensor: T")
+    .Output("output: T")
+    .Attr("T: type")
+    .SetShapeFn(UpdateShape)
+    .Doc(R"doc(
+A copy of the tensor, with new rows where the mask is true.
+
+values: One row for each true entry, or a single row for all of them.
+mask: Has the shape of the first dimensions of `tensor`.
+tensor: A row is what it holds for one entry of the mask.
+output: Has the shape of `tensor`.
+T: The dtype of the values: bool, or a number of at least 8 bits.
+)doc");
+
+TF_WHERE_REGISTER_CPU("TfWhere>BooleanUpdate", UpdateKernel);
 TF_WHERE_REGISTER_CPU("TfWhere>Argwhere",
                       PackKernel<CpuDevice, MaskOp::kArgwhere>);
 TF_WHERE_REGISTER_CPU("TfWhere>Nonzero",

@@ -77,7 +77,7 @@ absl::Status Mismatch(const MaskAttrs& attrs, const char* argument,
 
 const char* FunctionName(MaskOp op) {
   constexpr const char* kNames[] = {"argwhere", "nonzero", "boolean_mask",
-                                    "boolean_unmask"};
+                                    "boolean_unmask", "boolean_update"};
   return kNames[static_cast<int>(op)];
 }
 
@@ -142,6 +142,15 @@ absl::Status InferDense(const MaskAttrs& attrs,
                           Splice(dims, axis, axis + 1, masked), &shapes->dense);
 }
 
+absl::Status InferUpdate(const PartialTensorShape& packed,
+                         const PartialTensorShape& mask,
+                         const PartialTensorShape& dense, MaskShapes* shapes) {
+  const MaskAttrs attrs = {MaskOp::kUpdate};
+  TF_RETURN_IF_ERROR(InferPacked(attrs, dense, mask, std::nullopt, shapes));
+  shapes->dense = dense;
+  return CheckArgument(attrs, "values", packed, shapes->packed);
+}
+
 absl::Status InferCoordinates(const MaskAttrs& attrs,
                               const PartialTensorShape& mask, int columns,
                               std::optional<int64_t> size, MaskShapes* shapes) {
@@ -174,10 +183,10 @@ absl::Status CheckArgument(const MaskAttrs& attrs, const char* argument,
                  ". Pass one of shape ", expected.DebugString(), ".");
 }
 
-absl::Status RowCountError(int64_t rows, int64_t count) {
+absl::Status RowCountError(MaskOp op, int64_t rows, int64_t count) {
   return absl::InvalidArgumentError(absl::StrCat(
-      "boolean_unmask: values has ", rows, " rows, but the mask has ", count,
-      " true entries. Pass one row for each, or a Padded."));
+      FunctionName(op), ": values has ", rows, " rows, but the mask has ",
+      count, " true entries. Pass one row for each, or a Padded."));
 }
 
 MaskArgs FoldMask(const MaskAttrs& attrs, absl::Span<const int64_t> dense,

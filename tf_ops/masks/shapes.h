@@ -13,7 +13,7 @@
 
 namespace tf_where {
 
-enum class MaskOp : uint8_t { kArgwhere, kNonzero, kMask, kUnmask };
+enum class MaskOp : uint8_t { kArgwhere, kNonzero, kMask, kUnmask, kUpdate };
 
 const char* FunctionName(MaskOp op);
 
@@ -22,6 +22,7 @@ struct MaskAttrs {
   template <typename Source>
   absl::Status Read(MaskOp which, Source* source) {
     op = which;
+    if (op == MaskOp::kUpdate) return absl::OkStatus();  // It has none.
     TF_RETURN_IF_ERROR(source->GetAttr("padded", &padded));
     TF_RETURN_IF_ERROR(source->GetAttr("batch_dims", &batch_dims));
     axis = batch_dims;
@@ -60,6 +61,12 @@ absl::Status InferDense(const MaskAttrs& attrs,
                         const tensorflow::PartialTensorShape& mask,
                         MaskShapes* shapes);
 
+// For boolean_update. The result is `shapes->dense`.
+absl::Status InferUpdate(const tensorflow::PartialTensorShape& packed,
+                         const tensorflow::PartialTensorShape& mask,
+                         const tensorflow::PartialTensorShape& dense,
+                         MaskShapes* shapes);
+
 // For argwhere, and for each result of nonzero, which has `columns` of them.
 absl::Status InferCoordinates(const MaskAttrs& attrs,
                               const tensorflow::PartialTensorShape& mask,
@@ -73,7 +80,7 @@ absl::Status CheckArgument(
     const tensorflow::PartialTensorShape& expected = tensorflow::TensorShape());
 
 // The error for values that do not have one row for each true entry.
-absl::Status RowCountError(int64_t rows, int64_t count);
+absl::Status RowCountError(MaskOp op, int64_t rows, int64_t count);
 
 // `dims` with those from `begin` to `end` replaced by `middle`.
 template <typename Dim>

@@ -25,13 +25,17 @@ template <MaskOp kOp>
 class MaskLowering : public Lowering {
  public:
   static constexpr bool kHasDtype =
-      kOp == MaskOp::kMask || kOp == MaskOp::kUnmask;
+      kOp != MaskOp::kArgwhere && kOp != MaskOp::kNonzero;
 
   explicit MaskLowering(OpKernelConstruction* ctx) : Lowering(ctx) {
     OP_REQUIRES_OK(ctx, attrs_.Read(kOp, ctx));
   }
 
   void Compile(XlaOpKernelContext* ctx) override {
+    if (kOp == MaskOp::kUpdate) {
+      OP_REQUIRES_OK(ctx, Update(ctx));
+      return;
+    }
     const int fill = ctx->num_inputs() - 1;
     OP_REQUIRES_OK(ctx,
                    CheckArgument(attrs_, "fill_value",
@@ -160,6 +164,31 @@ class MaskLowering : public Lowering {
     return absl::OkStatus();
   }
 
+  absl::Status Update(XlaOpKernelContext* ctx) const {
+    xla::XlaBuilder* builder = ctx->builder();
+    const Dims packed = DimsOf(ctx->Input(0));
+    const Dims mask = DimsOf(ctx->Input(1));
+    const Dims dense = DimsOf(ctx->Input(2));
+    MaskShapes shapes;
+    TF_RETURN_IF_ERROR(InferUpdate(PartialShapeOf(packed), PartialShapeOf(mask),
+                                   PartialShapeOf(dense), &shapes));
+    const Dims covered = Slice(dense, 0, mask.size());
+    const Dims rows = Splice(dense, 0, mask.size(), {packed[0]});
+    MaskArgs args = FoldMask(attrs_, BoundsOf(dense), 0, mask.size(),
+                             tensorflow::DataTypeSize(ctx->input_type(0)));
+    args.size = packed[0].bound;
+    const std::vector<XlaOp> outputs = CallHandler(
+        kUpdateHandler,
+        {xla::And(Agree(builder, mask, covered), Agree(builder, packed, rows)),
+         MaskAtBounds(ctx->Input(1), covered), WithoutSizes(ctx->Input(2)),
+         FitToBounds(WithoutSizes(ctx->Input(0)), rows),
+         packed[0].SizeIn(builder)},
+        {{xla::S64, {}}, {ctx->input_xla_type(0), BoundsOf(dense)}},
+        ToParameters(args));
+    ctx->SetOutput(0, WithSizes(outputs[1], dense));
+    return absl::OkStatus();
+  }
+
   MaskAttrs attrs_;
 };
 
@@ -172,6 +201,8 @@ const XlaLowering<MaskLowering<MaskOp::kNonzero>> kNonzero("TfWhere>Nonzero",
 const XlaLowering<MaskLowering<MaskOp::kMask>> kMask("TfWhere>BooleanMask",
                                                      Target::kCpuOnly,
                                                      {"size"});
+const XlaLowering<MaskLowering<MaskOp::kUpdate>> kUpdate(
+    "TfWhere>BooleanUpdate", Target::kCpuOnly);
 const XlaLowering<MaskLowering<MaskOp::kUnmask>> kUnmask(
     "TfWhere>BooleanUnmask", Target::kCpuOnly);
 

@@ -1,7 +1,8 @@
 // What the lowerings of the mask ops pass to their handlers.
 //
 // Operands: whether the dynamic sizes agree, the mask, the fill value, then the
-// array to move, and last the valid rows for unpacking.
+// array to move, and last the valid rows for unpacking or updating. The fill
+// value of an update is the whole tensor.
 // Results: the counts, then the array or the columns.
 // Parameters: the fields of MaskArgs, then the extents for coordinates, or for
 // unpacking whether the valid rows must equal the counts.
@@ -18,6 +19,7 @@ namespace tf_where {
 
 inline constexpr char kPackHandler[] = "tf_where_boolean_mask";
 inline constexpr char kUnpackHandler[] = "tf_where_boolean_unmask";
+inline constexpr char kUpdateHandler[] = "tf_where_boolean_update";
 inline constexpr char kCoordinatesHandler[] = "tf_where_coordinates";
 
 inline constexpr int kMaskParameters = 6;

@@ -50,13 +50,28 @@ absl::Status Unpack(const HandlerCall& call) {
     for (int64_t b = 0; is_exact && b < args.batch; ++b) {
       // A negative number marks the padding of a dynamic batch.
       if (valid[b] >= 0 && valid[b] != args.counts[b]) {
-        return RowCountError(valid[b], args.counts[b]);
+        return RowCountError(MaskOp::kUnmask, valid[b], args.counts[b]);
       }
     }
     if (HasCells(args, args.length)) {
       cpu::UnpackRows(
           args, {call.operands[3], call.results[1], call.operands[2], valid},
           cpu::ChooseRowLoops(args.width, args.row_bytes()), call.workers);
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Update(const HandlerCall& call) {
+  return CountThen(call, [&](const MaskArgs& args) {
+    const int64_t rows = *static_cast<const int64_t*>(call.operands[4]);
+    if (rows != 1 && rows != args.counts[0]) {
+      return RowCountError(MaskOp::kUpdate, rows, args.counts[0]);
+    }
+    if (HasCells(args, args.length)) {
+      cpu::UpdateRows(args,
+                      {call.operands[3], call.results[1], call.operands[2]},
+                      rows == 1, call.workers);
     }
     return absl::OkStatus();
   });
@@ -81,6 +96,7 @@ absl::Status Coordinates(const HandlerCall& call) {
 
 const Handler<Pack> kPack(kPackHandler);
 const Handler<Unpack> kUnpack(kUnpackHandler);
+const Handler<Update> kUpdate(kUpdateHandler);
 const Handler<Coordinates> kCoordinates(kCoordinatesHandler);
 
 }  // namespace

@@ -19,7 +19,8 @@ BROADCASTING = named("""
     Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Complex Div DivNoNan Equal FloorDiv FloorMod
     Greater GreaterEqual Igamma Igammac LeftShift Less LessEqual LogicalAnd LogicalOr Maximum
     Minimum Mod Mul MulNoNan NextAfter NotEqual Polygamma Pow RealDiv RightShift SelectV2
-    SquaredDifference Sub TfWhere>SelectV2 TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta
+    SquaredDifference Sub TfWhere>SelectFirst TfWhere>SelectV2 TruncateDiv TruncateMod Xdivy
+    Xlog1py Xlogy Zeta
 """)
 ELEMENTWISE = UNARY | BROADCASTING | named("AddN BiasAdd ClipByValue")
 

@@ -1,10 +1,10 @@
-"""`boolean_update` on one tensor: a select between it and the unmasked values."""
+"""`boolean_update` on one tensor: the checks, and each form that its values may take."""
 
 import tensorflow as tf
 
 from tf_where._core import _checks, _operands, _shapes
-from tf_where._core._types import Size, TensorLike
-from tf_where._masks import dense, layouts, native
+from tf_where._core._types import TensorLike
+from tf_where._masks import dense, layouts, native, replacing
 from tf_where._select.native import select
 
 _NAME = "boolean_update"
@@ -45,28 +45,6 @@ def _aligned(values: tf.Tensor, tensor: tf.Tensor, mask: tf.Tensor, lead: int | 
     return _checks.aligned_to(shape, values, _NAME, "values", "the selected rows")
 
 
-def _spread(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    """`boolean_unmask`. Eagerly, its error for a wrong number of rows gets this function's name."""
-    try:
-        return dense.place(values, mask)
-    except tf.errors.InvalidArgumentError as error:
-        message = error.message.replace("boolean_unmask:", f"{_NAME}:")
-        raise tf.errors.InvalidArgumentError(None, None, message) from None
-
-
-def _spread_or_repeat(values: tf.Tensor, mask: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """For a number of rows that only the run knows. If that is 1, the row goes everywhere.
-
-    A single row is spread as no rows over no true entries. So `boolean_unmask` still checks every
-    other number, also under XLA, which drops assertions.
-    """
-    is_single = tf.equal(rows, 1)
-    first = dense.place(values, tf.constant([True]), rows)
-    others = values[: _shapes.as_sizes(rows - tf.cast(is_single, tf.int64))]
-    spread = dense.place(others, select.on(tf.bool)(is_single, tf.constant(False), mask, False))
-    return select.on(values.dtype)(is_single, first, spread, False)
-
-
 def update(
     tensor: tf.Tensor, mask: tf.Tensor, values: TensorLike, count: tf.Tensor | None
 ) -> tf.Tensor:
@@ -88,10 +66,5 @@ def update(
     elif values.shape.rank == 0:
         new = values
     else:
-        new = _aligned(values, tensor, mask, None)
-        rows: Size = _shapes.dim(new, 0)
-        if not isinstance(rows, int):
-            new = _spread_or_repeat(new, mask, rows)
-        elif rows != 1:
-            new = _spread(new, mask)
+        return replacing.replace_rows(_aligned(values, tensor, mask, None), mask, tensor)
     return _shapes.like(select.on(tensor.dtype)(mask, new, tensor, True), tensor)

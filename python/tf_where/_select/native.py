@@ -83,17 +83,14 @@ def _select_first_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
     rest = tf.convert_to_tensor(grad)
     split, whole = select_grad.on(rest.dtype), _shapes.shape_of(rest)
     shares: list[tf.Tensor | None] = []
-    for index, condition in enumerate(conditions):
-        if rest is None:
-            shares.append(None)
-            continue
-        rest_shape = whole if index + 1 < count else _shapes.shape_of(values[-1])
-        shapes = [_shapes.shape_of(values[index]), rest_shape]
-        share, rest = split(
-            condition, rest, shapes, [needed[index], any(needed[index + 1 :])], False
-        )
+    # The default is a last case, whose condition always holds.
+    for index, condition in enumerate([*conditions, tf.constant(True)]):
+        share, wanted = None, [needed[index], any(needed[index + 1 :])]
+        if any(wanted):
+            shapes = [_shapes.shape_of(values[index]), whole]
+            share, rest = split(condition, rest, shapes, wanted, False)
         shares.append(share)
-    pairs = zip([*shares, rest], values, strict=True)
+    pairs = zip(shares, values, strict=True)
     return [
         *[None] * count,
         *(None if share is None else _shapes.like(share, value) for share, value in pairs),

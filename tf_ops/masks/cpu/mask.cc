@@ -107,4 +107,18 @@ void UnpackRows(const MaskArgs& args, const MoveArgs& move,
   });
 }
 
+void UpdateRows(const MaskArgs& args, const MoveArgs& move, bool repeats,
+                const Workers& workers) {
+  const UpdateLoop update = ChooseUpdateLoop(args.row_bytes());
+  PreferHugePages(move.to, args.length * args.row_bytes());
+  MaskShards(args).ForEach(workers, [&](const Shard& shard) {
+    const int64_t first = repeats ? 0 : shard.packed_begin;
+    const int64_t at = DenseOffset(args, shard);
+    update(RunOf(args, shard, args.counts[0]),
+           static_cast<const uint8_t*>(move.from) + first * args.row_bytes(),
+           repeats, static_cast<const uint8_t*>(move.fill) + at,
+           static_cast<uint8_t*>(move.to) + at);
+  });
+}
+
 }  // namespace tf_where::cpu

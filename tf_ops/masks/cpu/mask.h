@@ -23,6 +23,12 @@ void PackRows(const MaskArgs& args, const MoveArgs& move, const RowLoops& loops,
 void UnpackRows(const MaskArgs& args, const MoveArgs& move,
                 const RowLoops& loops, const Workers& workers);
 
+// From packed to dense, for one mask with no outer dimension. `move.fill` is a
+// whole dense array, and may be `move.to`. With `repeats`, there is one packed
+// row, for every true entry.
+void UpdateRows(const MaskArgs& args, const MoveArgs& move, bool repeats,
+                const Workers& workers);
+
 // `args` describes rows of one int64 per dimension.
 void WriteCoordinates(const MaskArgs& args, const CoordinateArgs& coordinates,
                       const Workers& workers);

@@ -65,6 +65,12 @@ RowLoops ObjectRowLoops() {
           }};
 }
 
+// Copies `dense` to `out`, which may be the same, with the packed rows at the
+// true entries. With `repeats`, the first packed row goes to all of those.
+using UpdateLoop = void (*)(const MaskRun& run, const uint8_t* packed,
+                            bool repeats, const uint8_t* dense, uint8_t* out);
+UpdateLoop ChooseUpdateLoop(int64_t row_bytes);
+
 int64_t CountTrue(const uint8_t* mask, int64_t length);
 
 // A [rows, length] mask as bits. Each row starts a new word.

@@ -97,6 +97,46 @@ HWY_INLINE void CopyRow(const uint8_t* from, uint8_t* to, int64_t row) {
   }
 }
 
+// Inputs come in small pages, at each of which the hardware's prefetcher stops.
+HWY_INLINE void PrefetchPast(const uint8_t* group, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) PrefetchAhead(group + at);
+}
+
+// Copies rows that lie far apart. It asks for each at once and copies it later,
+// since a mispredicted branch between two loads would make them wait in turn.
+template <int kBytes, bool kExact>
+class DeferredCopies {
+ public:
+  explicit DeferredCopies(int64_t row) : row_(row) {}
+
+  HWY_INLINE void Add(const uint8_t* from, uint8_t* to) {
+    __builtin_prefetch(from);
+    if (kBytes > 8) __builtin_prefetch(from + row_ - 1);
+    Copy& slot = copies_[added_++ % kDepth];
+    if (added_ > kDepth) CopyRow<kBytes, kExact>(slot.from, slot.to, row_);
+    slot = {from, to};
+  }
+
+  HWY_INLINE void Finish() const {
+    for (size_t i = 0; i < std::min(added_, kDepth); ++i) {
+      CopyRow<kBytes, kExact>(copies_[i].from, copies_[i].to, row_);
+    }
+  }
+
+ private:
+  // About as many misses as a core keeps in flight.
+  static constexpr size_t kDepth = 32;
+
+  struct Copy {
+    const uint8_t* from;
+    uint8_t* to;
+  };
+
+  int64_t row_;
+  size_t added_ = 0;
+  Copy copies_[kDepth];
+};
+
 // Both touch up to a whole group of packed rows.
 template <typename T>
 HWY_INLINE void CompressGroup(uint64_t bits, const uint8_t* dense,
@@ -118,14 +158,17 @@ HWY_INLINE void CompressGroup(uint64_t bits, const uint8_t* dense,
   }
 }
 
-template <typename T>
+// `fill` is a vector of one value or, with kFillsDiffer, a whole group.
+template <typename T, bool kFillsDiffer = false>
 HWY_INLINE void ExpandGroup(uint64_t bits, const uint8_t* packed,
                             const uint8_t* fill, uint8_t* dense) {
   const hn::CappedTag<T, kGroup> d;
   const hn::Repartition<uint8_t, decltype(d)> bytes;
   const size_t lanes = hn::Lanes(d);
-  const auto fills = hn::BitCast(d, hn::LoadU(bytes, fill));
+  auto fills = hn::BitCast(d, hn::LoadU(bytes, fill));
   for (size_t i = 0; i < kGroup; i += lanes) {
+    if (kFillsDiffer)
+      fills = hn::BitCast(d, hn::LoadU(bytes, fill + i * sizeof(T)));
     const uint64_t own = (bits >> i) & (kAllTrue >> (kGroup - lanes));
     const auto is_true =
         hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&own));
@@ -144,6 +187,7 @@ template <int kBytes, bool kExact>
 int64_t Pack(const MaskRun& run, const uint8_t* dense, uint8_t* packed) {
   const int64_t row = kExact ? kBytes : run.row_bytes;
   const MaskRun r = run;  // A copy, which stores of bytes cannot change.
+  DeferredCopies<kBytes, kExact> scattered(row);
   int64_t left = r.packed;
   for (int64_t i = 0; i < r.length && left > 0; i += kGroup) {
     uint64_t bits = KeepFirst(LoadGroup(r.mask + i, r.length - i), left);
@@ -152,12 +196,22 @@ int64_t Pack(const MaskRun& run, const uint8_t* dense, uint8_t* packed) {
     uint8_t* to = packed + (r.packed - left) * row;
     const bool has_room = left >= kGroup && r.length - i >= kGroup;
     left -= count;
+    if (count <= kSparseCount<kBytes>) {
+      for (; bits != 0; bits &= bits - 1, to += row) {
+        scattered.Add(from + Lowest(bits) * row, to);
+      }
+      continue;
+    }
+    if (kExact) {
+      PrefetchPast(from, kGroup * row);
+      PrefetchPast(to, kGroup * row);
+    }
     if (bits == kAllTrue) {
       std::memcpy(to, from, kGroup * row);
       continue;
     }
     if constexpr (kHasVectorLoop<kBytes, kExact>) {
-      if (count > kSparseCount<kBytes> && has_room) {
+      if (has_room) {
         CompressGroup<Word<kBytes>>(bits, from, to);
         continue;
       }
@@ -166,6 +220,7 @@ int64_t Pack(const MaskRun& run, const uint8_t* dense, uint8_t* packed) {
       CopyRow<kBytes, kExact>(from + Lowest(bits) * row, to, row);
     }
   }
+  scattered.Finish();
   return r.packed - left;
 }
 
@@ -218,10 +273,76 @@ void Unpack(const MaskRun& run, const uint8_t* packed, const void* fill,
   }
 }
 
+template <int kBytes, bool kExact>
+void Update(const MaskRun& run, const uint8_t* packed, bool repeats,
+            const uint8_t* dense, uint8_t* out) {
+  const int64_t row = kExact ? kBytes : run.row_bytes;
+  const int64_t step = repeats ? 0 : row;
+  const MaskRun r = run;
+  int64_t left = r.packed;
+  for (int64_t i = 0; i < r.length; i += kGroup) {
+    const int64_t entries = std::min(kGroup, r.length - i);
+    uint64_t bits = KeepFirst(LoadGroup(r.mask + i, entries), left);
+    const int64_t count = Count(bits);
+    const uint8_t* from = packed + (r.packed - left) * step;
+    const uint8_t* old = dense + i * row;
+    uint8_t* to = out + i * row;
+    const bool has_room = left >= kGroup && entries == kGroup && !repeats;
+    left -= count;
+    if (kExact && (old != to || count > kSparseCount<kBytes>)) {
+      PrefetchPast(old, kGroup * row);
+      PrefetchPast(from, count * step);
+      PrefetchPast(to, kGroup * row);
+    }
+    if (bits == kAllTrue && !repeats) {
+      std::memcpy(to, from, kGroup * row);
+      continue;
+    }
+    if constexpr (kHasVectorLoop<kBytes, kExact>) {
+      if (has_room && (old != to || count > kSparseCount<kBytes>)) {
+        ExpandGroup<Word<kBytes>, true>(bits, from, old, to);
+        continue;
+      }
+    }
+    if (old != to && kBytes != 0 && count <= kGroup / 2) {
+      std::memcpy(to, old,
+                  entries * row);  // Short rows are cheaper to write twice.
+    } else if (old != to) {
+      uint64_t others = ~bits & (kAllTrue >> (kGroup - entries));
+      for (; others != 0; others &= others - 1) {
+        const int64_t at = Lowest(others) * row;
+        CopyRow<kBytes, kExact>(old + at, to + at, row);
+      }
+    }
+    for (; bits != 0; bits &= bits - 1, from += step) {
+      CopyRow<kBytes, kExact>(from, to + Lowest(bits) * row, row);
+    }
+  }
+}
+
+// Longer rows are copied by a call.
+constexpr int kLongestShortRow = 128;
+
+template <int kBytes = 1>
+UpdateLoop UpdateLoopFrom(int64_t row_bytes) {
+  if constexpr (kBytes > kLongestShortRow) {
+    return Update<0, false>;
+  } else {
+    if (row_bytes > kBytes) return UpdateLoopFrom<2 * kBytes>(row_bytes);
+    if constexpr (kBytes > 2) {
+      if (row_bytes < kBytes) return Update<kBytes, false>;
+    }
+    return Update<kBytes, true>;
+  }
+}
+
+UpdateLoop FindUpdateLoop(int64_t row_bytes) {
+  return UpdateLoopFrom(row_bytes);
+}
+
 // Finds the smallest class of row, from kBytes up, that holds `row_bytes`.
 template <int kWidth, int kBytes>
 RowLoops LoopsFrom(int64_t row_bytes) {
-  constexpr int kLongestShortRow = 128;
   if constexpr (kBytes > kLongestShortRow) {
     return {Pack<0, false>, Unpack<kWidth, 0, false>, Fill<kWidth>};
   } else {
@@ -250,6 +371,10 @@ namespace tf_where::cpu {
 
 RowLoops ChooseRowLoops(int width, int64_t row_bytes) {
   return TF_WHERE_CHOOSE_SIMD(FindRowLoops)(width, row_bytes);
+}
+
+UpdateLoop ChooseUpdateLoop(int64_t row_bytes) {
+  return TF_WHERE_CHOOSE_SIMD(FindUpdateLoop)(row_bytes);
 }
 
 void PackBits(const uint8_t* mask, int64_t rows, int64_t length,

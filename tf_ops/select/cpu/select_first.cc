@@ -14,8 +14,9 @@
 namespace tf_where::cpu {
 namespace {
 
-// A block stays in the L1 cache while the operands stream past it.
-constexpr int64_t kMaxBlockBytes = int64_t{8} << 10;
+// While one operand's block is blended, its next one is being prefetched. So
+// all operands load at once.
+constexpr int64_t kMaxBlockBytes = kPrefetchBytes;
 
 // What the threads share of one case.
 struct Step {

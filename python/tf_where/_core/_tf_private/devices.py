@@ -15,7 +15,6 @@ _CONTEXT = Feature(
 )
 
 
-
 def _context() -> Any:
     return find("python.eager.context:context")()
 
