@@ -12,7 +12,10 @@ from tests.promises import op_defs
 from tools import cuda
 
 SHAPE_INPUTS = {"x_shape", "y_shape", "size"}
-CPU_ONLY = ("TfWhere>UniqueRows", "TfWhere>TopologicalSort", "TfWhere>Masked")
+CPU_ONLY = tuple(
+    f"TfWhere>{name}"
+    for name in ("BooleanUpdate", "Masked", "SelectFirst", "TopologicalSort", "UniqueRows")
+)
 GPU_OPS = [op for name, op in op_defs.current().items() if not name.startswith(CPU_ONLY)]
 
 

@@ -1,6 +1,7 @@
 """`select`, `batch_select`, and the select that `where_v2` is."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,9 +12,7 @@ from tf_where._select import native, ragged
 from tf_where._truth.api import to_condition
 
 
-def select_one(
-    condition: TensorLike, x: TensorLike, y: TensorLike, leading: bool, name: str | None
-) -> tf.Tensor:
+def select_one(condition: Any, x: Any, y: Any, leading: bool, name: str | None) -> tf.Tensor:
     """`batch_select` if `leading`, else `where_v2` with all three operands."""
     is_eager = type(condition) is type(x) is type(y) is EagerTensor
     if is_eager and condition.dtype is tf.bool and (dtype := x.dtype) is y.dtype:

@@ -1,6 +1,7 @@
 """`unique`."""
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
@@ -79,16 +80,17 @@ def _set_static_shapes(
         result.inverse_indices.set_shape(batch.concatenate([shape[axis]]))
 
 
-def _find_as_it_lies(
-    x: tf.Tensor, axis: Rank | None, is_sorted: bool, equal_nan: bool
-) -> Unique | None:
+def _find_directly(x: Any, axis: object, is_sorted: bool, equal_nan: bool) -> Unique | None:
     """For an eager call with no size. Checks and reshapes would take most of a small one's time."""
+    if type(x) is not EagerTensor or id(x.dtype) not in _DTYPE_IDS or not tf.executing_eagerly():
+        return None
+    axis = None if axis is None else _arguments.to_axis("unique", axis)
     if x.ndim == 1 and axis in (None, 0):
         find = native.unique_elements.on(x.dtype)
     elif x.ndim == 2 and axis == 0:
         find = native.unique_rows.on(x.dtype)
     elif axis is None:
-        flat = _find_as_it_lies(tf.reshape(x, [-1]), None, is_sorted, equal_nan)
+        flat = _find_directly(tf.reshape(x, [-1]), None, is_sorted, equal_nan)
         return flat and flat._replace(inverse_indices=tf.reshape(flat.inverse_indices, x.shape))
     else:
         return None
@@ -135,10 +137,8 @@ def unique(
         ([[0, 2], [3, 1], [0, 0]], [1, 2, 0], 2)
     """
     is_plain = size is fill_value is None and type(batch_dims) is int and batch_dims == 0
-    if is_plain and type(x) is EagerTensor and id(x.dtype) in _DTYPE_IDS and tf.executing_eagerly():
-        axis = None if axis is None else _arguments.to_axis("unique", axis)
-        if found_directly := _find_as_it_lies(x, axis, bool(sorted), bool(equal_nan)):
-            return found_directly
+    if is_plain and (result := _find_directly(x, axis, bool(sorted), bool(equal_nan))):
+        return result
     size = _arguments.to_size("unique", size)
     batch_dims = _arguments.to_batch_dims("unique", batch_dims, size is not None)
     axis = _arguments.to_axis("unique", axis)

@@ -1,7 +1,5 @@
 """`unique` on its native op, with its gradient and batching rule."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private
@@ -16,18 +14,21 @@ from tf_where._unique import stock
 @twin_of(stock.unique_rows, OnGpu.NEVER)
 def unique_rows(
     rows: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
-) -> Sequence[tf.Tensor]:
+) -> list[tf.Tensor]:
     """For matrices of `[..., rows, columns]`: the fields of a `Unique`, with `values` last."""
-    return ops.tf_where_unique_rows(rows, size_input(size), size is not None, is_sorted, equal_nan)
+    padded = size is not None
+    return list(ops.tf_where_unique_rows(rows, size_input(size), padded, is_sorted, equal_nan))
 
 
 @twin_of(stock.unique_elements, OnGpu.NEVER)
 def unique_elements(
-    vectors: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
-) -> Sequence[tf.Tensor]:
+    rows: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
+) -> list[tf.Tensor]:
     """`unique_rows`, with no dimension of columns."""
     padded = size is not None
-    return ops.tf_where_unique_rows(vectors, size_input(size), padded, is_sorted, equal_nan, True)
+    return list(
+        ops.tf_where_unique_rows(rows, size_input(size), padded, is_sorted, equal_nan, True)
+    )
 
 
 @tf.RegisterGradient("TfWhere>UniqueRows")

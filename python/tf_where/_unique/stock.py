@@ -147,8 +147,8 @@ def unique_rows(
 
 
 def unique_elements(
-    vectors: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
+    rows: tf.Tensor, size: Size | None, is_sorted: bool, equal_nan: bool
 ) -> list[tf.Tensor]:
     """`unique_rows`, with no dimension of columns."""
-    *others, values = unique_rows(tf.expand_dims(vectors, -1), size, is_sorted, equal_nan)
+    *others, values = unique_rows(tf.expand_dims(rows, -1), size, is_sorted, equal_nan)
     return [*others, tf.squeeze(values, -1)]

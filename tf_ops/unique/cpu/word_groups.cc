@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <new>
-#include <numeric>
 #include <vector>
 
 #include "tf_ops/common/cpu/scratch.h"
@@ -48,7 +47,7 @@ void MergeTables(const std::vector<WordTable>& tables, const Shards& shards,
   }
   const auto total = static_cast<int64_t>(numbers.size());
   WordTable merged(total, workers.memory);
-  merged.Reset(total);
+  merged.Reset(total, total);
   merged.Number(numbers.data(), 0, total);
 
   const Occurrences out = occurrences_for(merged.size());
@@ -174,7 +173,7 @@ class Buckets {
       while (const auto bucket = buckets.Next()) {
         const int64_t begin = partition_.begin(*bucket);
         const int64_t end = begin + partition_.size(*bucket);
-        table.Reset(capacity(end - begin));
+        table.Reset(capacity(end - begin), kBucketSize);
         if (table.Number(entries_.data(), begin, end) != end) {
           throw std::bad_alloc();
         }

@@ -6,6 +6,7 @@
 #include <memory_resource>
 
 #include "tf_ops/common/cpu/scratch.h"
+#include "tf_ops/common/integers.h"
 
 namespace tf_where::cpu {
 
@@ -21,13 +22,13 @@ class WordTable {
         counts_(capacity + 1, memory),
         firsts_(capacity + 1, memory) {}
 
-  // Call before each use, with no more than the constructor's capacity.
-  void Reset(int64_t capacity) {
+  // Call before each use, with no more than the constructor's capacity. Until
+  // there are more than `expected` groups, it uses only the slots for those.
+  void Reset(int64_t capacity, int64_t expected = kFewGroups) {
     capacity_ = capacity;
-    mask_ = SlotsFor(capacity) - 1;
     size_ = 0;
     words_[0] = 0;
-    std::fill_n(slots_.data(), mask_ + 1, 0);
+    SpreadOver(SlotsFor(std::min(capacity, expected)));
   }
 
   int64_t size() const { return size_; }
@@ -40,6 +41,9 @@ class WordTable {
   int64_t Number(uint64_t* words, int64_t begin, int64_t end) {
     while (begin < end && size_ < capacity_) {
       const int64_t count = std::min({end - begin, capacity_ - size_, kBlock});
+      if (SlotsFor(size_) > mask_ + 1) {
+        SpreadOver(SlotsFor(std::min(capacity_, kGrowth * size_)));
+      }
       NumberBlock(words + begin, begin, count);
       begin += count;
     }
@@ -48,12 +52,24 @@ class WordTable {
 
  private:
   static constexpr int64_t kBlock = 256;
+  // Their slots stay in the L1 cache, and have room for another block.
+  static constexpr int64_t kFewGroups = 2048;
+  // Each growth places all groups anew, so it is steep.
+  static constexpr int64_t kGrowth = 16;
 
   // A taken slot costs a mispredicted branch, so at most a quarter are.
   static int64_t SlotsFor(int64_t capacity) {
-    int64_t slots = 4;
-    while (slots < 4 * capacity) slots *= 2;
-    return slots;
+    return int64_t{4} << BitWidth(std::max<int64_t>(capacity, 1) - 1);
+  }
+
+  void SpreadOver(int64_t slots) {
+    mask_ = slots - 1;
+    std::fill_n(slots_.data(), slots, 0);
+    for (int64_t id = 1; id <= size_; ++id) {
+      int64_t slot = static_cast<int64_t>(words_[id]) & mask_;
+      while (slots_[slot] != 0) slot = (slot + 1) & mask_;
+      slots_[slot] = static_cast<uint32_t>(id);
+    }
   }
 
   // A slot holds a word's number plus one, or 0. Loads that follow a store to
