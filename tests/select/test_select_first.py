@@ -142,3 +142,11 @@ def test_bad_lists_and_dtypes_are_refused():
         tw.select([T], [tf.constant(1)], tf.constant(1.0))
     with pytest.raises(TypeError, match=r"condlist\[1\] has dtype string"):
         tw.select([T, "a"], [1, 2])
+
+
+def test_inside_a_lazy_branch(mode):
+    def branch(v):
+        return tw.select([v > 8, v > 2], [v / 2, v * v], -v)
+
+    x = np.array([0.0, 1, 3, 10, -1])
+    assert mode(lambda x: tw.apply_where(x > 0, x, branch), x).tolist() == [0, -1, 9, 5, 0]

@@ -22,6 +22,7 @@ CASES = {
         x, tf.cast(x, "half"), tf.cast(fill_of(x), "half")
     ),
     "batch_select": lambda x: tw.batch_select(x[:, 0], x, 2 * x),
+    "select": lambda x: tw.select([x > 2, x[:, :1], [0, 1, 0]], [x, fill_of(x), x[:, 1:2]], -x),
     "argwhere": tw.argwhere,
     "sized argwhere": lambda x: tw.argwhere(x, size=50),
     "batched argwhere": lambda x: tw.argwhere(x, size=2, batch_dims=1),
@@ -38,6 +39,9 @@ CASES = {
     "batched unmask": lambda x: tw.boolean_unmask(
         tw.boolean_mask(x, x, size=2, batch_dims=1), x, batch_dims=1, fill_value=fill_of(x)
     ),
+    "update": lambda x: tw.boolean_update(x, x[:, 0], 2 * tw.boolean_mask(x, x[:, 0])),
+    "update of elements": lambda x: tw.boolean_update(x, x, tw.boolean_mask(x * x, x)),
+    "piecewise": lambda x: tw.piecewise(x, [x > 0, x > 2], [tf.math.log, 7, tf.square]),
     "apply_where": lambda x: tw.apply_where(x > 0, x, tf.math.log),
     "apply_where with two branches": lambda x: tw.apply_where(
         x > 2, (x, x[:, :1]), lambda a, b: b * tf.sqrt(a - 2), tf.multiply

@@ -1,4 +1,4 @@
-"""Reductions and attention together with the lazy branches, and on the results of masks."""
+"""Selects, reductions and attention together with the lazy branches, and on the results of masks."""
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ def attend(x):
 
 
 ROW_BY_ROW = {
+    "select": lambda rows: tw.select([rows > 1, rows > 0], [-rows, rows * rows], 3),
     "softmax": lambda rows: tw.softmax(rows, where=rows > 0),
     "variance": lambda rows: rows * tw.reduce_variance(rows, 1, True, where=rows < 1),
     "attention": lambda rows: attend(rows[:, :, None, None])[:, :, 0, 0],
