@@ -70,7 +70,8 @@ void SolveBySorting(const UniqueMatrix& matrix, const Workers& workers) {
         __builtin_prefetch(inverse +
                            order[std::min(i + kLookAhead, length - 1)].id);
         inverse[order[i].id] = rank < out.size ? rank : -1;
-      } while (++i < length && !starts_group(i));
+        ++i;
+      } while (i < length && !starts_group(i));
       if (rank >= out.size) continue;
       out.indices[rank] = order[first].id;
       out.counts[rank] = i - first;

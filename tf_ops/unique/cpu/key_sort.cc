@@ -71,7 +71,7 @@ void SortByTwoDigits(Keyed* entries, int64_t count, Keyed* spare,
 }
 
 // Sorts by enough top bits to leave few ties, and then each run of those.
-// NOLINTNEXTLINE(misc-no-recursion): each level uses up ten bits or more.
+// Each level uses up twelve bits or more, so there are few.
 void SortInCache(Keyed* entries, int64_t count, Keyed* spare) {
   if (count <= kFewEntries) return SortByInsertion(entries, count);
   KeyRange range;
@@ -95,7 +95,6 @@ void SortInCache(Keyed* entries, int64_t count, Keyed* spare) {
 void SortWithSpare(Keyed* entries, int64_t count, Keyed* spare,
                    const Workers& workers);
 
-// NOLINTNEXTLINE(misc-no-recursion)
 void SortBuckets(const Partition& partition, int64_t buckets, Keyed* entries,
                  int64_t count, const Workers& workers) {
   // A bucket that would keep the other threads waiting is shared among them.
@@ -124,7 +123,6 @@ void SortBuckets(const Partition& partition, int64_t buckets, Keyed* entries,
 
 // Sorts the entries `source(i)`, which do not lie in `out`.
 template <typename Source>
-// NOLINTNEXTLINE(misc-no-recursion)
 void SortInto(Source source, int64_t count, Keyed* out,
               const Workers& workers) {
   const Shards shards(count, workers);
@@ -161,7 +159,6 @@ void SortInto(Source source, int64_t count, Keyed* out,
   if (shift > 0) SortBuckets(partition, buckets, out, count, workers);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 void SortWithSpare(Keyed* entries, int64_t count, Keyed* spare,
                    const Workers& workers) {
   if (count <= kCachedEntries) return SortInCache(entries, count, spare);
@@ -174,7 +171,6 @@ void SortWithSpare(Keyed* entries, int64_t count, Keyed* spare,
 
 }  // namespace
 
-// NOLINTNEXTLINE(misc-no-recursion)
 void SortByKey(Keyed* entries, int64_t count, const Workers& workers) {
   if (count <= kFewEntries) return SortByInsertion(entries, count);
   const Scratch<Keyed> spare(count, workers.memory);
