@@ -1,4 +1,4 @@
-"""Saved models and TFLite, with and without `tw.portable()`."""
+"""Saved models, with and without `tw.portable()`."""
 
 import concurrent.futures
 import json
@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests import processes, references
-from tests.arrays import assert_same_bits
+from tests import processes
 from tests.models import INPUTS, TARGETS, Model, keras_model
 from tests.modes import native_ops
+from tests.together.test_tflite import interpreters, run
 
 LOAD = """
     import json, sys, numpy as np, tensorflow as tf
@@ -29,15 +29,6 @@ LOAD = """
 def run_saved(path, prelude="sys.modules['tf_where'] = None", package=None):
     code = LOAD.format(prelude=prelude)
     return json.loads(processes.run_code(code, path, json.dumps(INPUTS.tolist()), package=package))
-
-
-def run_tflite(converter, *inputs):
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-    runner = tf.lite.Interpreter(model_content=converter.convert()).get_signature_runner()
-    (output,) = runner(
-        **dict(zip(sorted(runner.get_input_details()), inputs, strict=True))
-    ).values()
-    return output
 
 
 @pytest.fixture(scope="module")
@@ -74,46 +65,9 @@ def test_a_keras_model_exports_portably_after_fit(tmp_path):
     expected = model.predict(INPUTS, verbose=0)
     with tw.portable():
         model.export(str(tmp_path), verbose=False)
-        lite = run_tflite(tf.lite.TFLiteConverter.from_keras_model(model), INPUTS)
+        (lite,) = run(interpreters(tf.lite.TFLiteConverter.from_keras_model(model))[0], INPUTS)
     np.testing.assert_allclose(run_saved(tmp_path), expected, atol=1e-5)
     np.testing.assert_allclose(lite, expected, atol=1e-5)
-
-
-def test_a_trained_model_converts_to_tflite_builtins(trained, tmp_path):
-    with tw.portable():
-        tf.saved_model.save(trained, str(tmp_path))
-        concrete = trained.__call__.get_concrete_function()
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], trained)
-        assert_same_bits(run_tflite(converter, INPUTS), trained.in_numpy(INPUTS))
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path))
-    assert_same_bits(run_tflite(converter, INPUTS), trained.in_numpy(INPUTS))
-
-
-@pytest.mark.parametrize("dtype", ["bool", "int8", "int16", "int32", "int64", "uint32", "float32"])
-@pytest.mark.parametrize("name", ["where_v2", "batch_select"])
-def test_tflite_takes_the_dtypes_and_ranks_of_its_own_select(name, dtype):
-    rng = np.random.default_rng(0)
-    c = rng.random((2, 1, 2)) < 0.5
-    x, y = (rng.integers(0, 9, shape).astype(dtype) for shape in [(2, 3, 2, 3, 2), (3, 1)])
-    module = tf.Module()
-    module.select = tf.function(lambda a, b, c: getattr(tw, name)(a, b, c))
-    with tw.portable():
-        concrete = module.select.get_concrete_function(c, x, y)
-        result = run_tflite(
-            tf.lite.TFLiteConverter.from_concrete_functions([concrete], module), c, x, y
-        )
-    aligned = references.align_leading(c, x, y) if name == "batch_select" else c
-    assert_same_bits(result, np.where(aligned, x, y))
-
-
-def test_tflite_takes_a_condition_of_floats():
-    module = tf.Module()
-    module.select = tf.function(lambda a: tw.where_v2(a, 1.0, 0.0))
-    condition = np.float32([0, -0.0, 1e-44, -2, np.nan])
-    with tw.portable():
-        concrete = module.select.get_concrete_function(condition)
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
-        assert run_tflite(converter, condition).tolist() == [0, 0, 1, 1, 1]
 
 
 def test_a_portable_float16_model_keeps_its_float32_sums(tmp_path):

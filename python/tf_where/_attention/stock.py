@@ -28,13 +28,14 @@ def _visible(p: Problem, sides: list[int | tf.Tensor]) -> tf.Tensor:
     """Bools of rank 4, which broadcast to the scores."""
     masks = [plain_bools(_checks.aligned_to(sides, m, FUNCTION, "mask", SCORES)) for m in p.masks]
     queries, keys = (tf.cast(_shapes.indices(side), tf.int32) for side in sides[2:])
-    ahead = (keys - queries[:, None])[None, None]
+    ahead = _shapes.insert_ones(keys - tf.expand_dims(queries, 1), 0, 2)
     if p.left >= 0:
         masks.append(ahead >= -min(p.left, tf.int32.max))
     if p.right >= 0:
         masks.append(ahead <= min(p.right, tf.int32.max))
     if p.segment_ids:
-        masks.append(tf.equal(p.segment_ids[0][:, None, :, None], p.segment_ids[1][:, None, None]))
+        of_queries, of_keys = (tf.expand_dims(ids, 1) for ids in p.segment_ids)
+        masks.append(tf.equal(tf.expand_dims(of_queries, 3), tf.expand_dims(of_keys, 2)))
     return functools.reduce(tf.logical_and, masks) if masks else tf.ones([1, 1, 1, 1], tf.bool)
 
 
@@ -47,7 +48,7 @@ def _by_head(tensor: tf.Tensor, heads: int | tf.Tensor) -> tf.Tensor:
         return tensor
     batch, own, length, depth = (_shapes.dim(tensor, axis) for axis in range(4))
     repeats = heads // _shapes.at_least_one(own)
-    tiled = tf.tile(tensor[:, :, None], _shapes.as_sizes([1, 1, repeats, 1, 1]))
+    tiled = tf.tile(tf.expand_dims(tensor, 2), _shapes.as_sizes([1, 1, repeats, 1, 1]))
     return _shapes.reshape(tiled, [batch, heads, length, depth])
 
 
@@ -62,8 +63,9 @@ def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
     query, key, value = (_by_head(each, heads) for each in (_checked_query(p), p.key, p.value))
     visible = _visible(p, sides)
     # A weight of zero would not keep a NaN out of a product.
-    query = _zero_unless(tf.reduce_any(visible, 3)[..., None], query)
-    key, value = (_zero_unless(tf.reduce_any(visible, 2)[..., None], each) for each in (key, value))
+    query = _zero_unless(tf.reduce_any(visible, 3, keepdims=True), query)
+    is_seen = tf.expand_dims(tf.reduce_any(visible, 2), 3)
+    key, value = (_zero_unless(is_seen, each) for each in (key, value))
 
     scores = tf.matmul(query * tf.cast(p.scale, query.dtype), key, transpose_b=True)
     for bias in p.bias:

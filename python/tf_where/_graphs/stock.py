@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tf_where._core import _checks, _shapes
 from tf_where._results import Padded
+from tf_where._truth.stock import plain_bools
 
 
 def topological_sort(adjacency: tf.Tensor, name: str | None = None) -> Padded:
@@ -15,7 +16,7 @@ def topological_sort(adjacency: tf.Tensor, name: str | None = None) -> Padded:
     )
     shape = _checks.ensure(is_square, message, shape, shape)
     batch, n = tf.reduce_prod(shape[:-2]), shape[-1]
-    edges = tf.cast(tf.cast(_shapes.reshape(adjacency, [batch, n, n]), tf.uint8) > 0, tf.int64)
+    edges = tf.cast(plain_bools(_shapes.reshape(adjacency, [batch, n, n])), tf.int64)
     nodes = _shapes.indices(n)
     # A row of no edges, for a graph that has no ready node.
     rows = _shapes.reshape(tf.pad(edges, [[0, 0], [0, 1], [0, 0]]), [batch * (n + 1), n])

@@ -15,6 +15,7 @@ from tf_where._lazy import lineage, probe, state
 from tf_where._lazy.callbacks import Callback
 from tf_where._masks.api import boolean_mask
 from tf_where._select.api import batch_select
+from tf_where._truth.stock import plain_bools
 
 
 def is_needed(user: Callback, fn: RowsFunction, rows: Nest) -> bool:
@@ -93,7 +94,7 @@ def call_on_selected(user: Callback, fn: RowsFunction, rows: Nest, mask: tf.Tens
     if not uses and not any(lineage.is_differentiable(inner) for _, inner in captures):
         with lineage.follow(user, rows):
             return fn(rows)
-    selects_any = tf.reduce_any(tf.cast(mask, tf.uint8) > 0)
+    selects_any = tf.reduce_any(plain_bools(mask))
     if any(op.type != "ReadVariableOp" for _, ops in uses for op in ops):
         return _call_or_skip(followed, rows, selects_any, traced.structured_outputs)
     for variable in traced.variables:

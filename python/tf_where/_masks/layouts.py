@@ -2,10 +2,17 @@
 
 import dataclasses
 
+import numpy as np
 import tensorflow as tf
 
 from tf_where._core import _checks, _shapes, _tf_private
 from tf_where._core._types import Rank, Shape, Size, Sizes
+
+
+def _product(part: Shape) -> Size:
+    if not _shapes.is_tensor(part):
+        return part.prod()
+    return np.int64(1) if part.shape == [0] else tf.reduce_prod(part)
 
 
 @dataclasses.dataclass
@@ -20,7 +27,7 @@ class Layout:
     def sizes(self) -> list[Size]:
         """Each part's number of elements."""
         parts = self.batch, self.outer, self.masked, self.inner
-        return [tf.reduce_prod(p) if _shapes.is_tensor(p) else p.prod() for p in parts]
+        return [_product(part) for part in parts]
 
     def shape_with(self, middle: Sizes) -> tf.Tensor:
         """The shape with `middle` in place of the masked part."""

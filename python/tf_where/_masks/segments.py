@@ -11,6 +11,9 @@ import tensorflow as tf
 from tf_where._core import _shapes, _tf_private
 from tf_where._core._types import Size
 
+# A position below 2**48 is two digits in this base, and float32 holds each of them exactly.
+_BASE = 2**24
+
 
 def at_bounds(ones: tf.Tensor) -> tf.Tensor:
     """Pads each dimension with zeros, up to the largest length that XLA allows it at run time.
@@ -27,7 +30,7 @@ def at_bounds(ones: tf.Tensor) -> tf.Tensor:
     return ones * tf.cast((rows < sizes[0])[:, None] & (columns < sizes[1]), ones.dtype)
 
 
-def _unclustered() -> contextlib.AbstractContextManager[object]:
+def unclustered() -> contextlib.AbstractContextManager[object]:
     """Keeps an op that gives a data-dependent length out of auto-clustering.
 
     Inside a cluster, XLA would get ops such as `result[-1]` wrong, with no error.
@@ -40,17 +43,24 @@ def _unclustered() -> contextlib.AbstractContextManager[object]:
     return scope
 
 
+def coordinates(mask: tf.Tensor) -> tf.Tensor:
+    """`tf.where(mask)` outside XLA. On bools, that fails if a byte is above 1."""
+    as_bytes = tf.cast(mask, tf.uint8)
+    with unclustered():
+        return tf.where(as_bytes)
+
+
 def true_positions(ones: tf.Tensor) -> tf.Tensor:
     """Where the ones are, in a matrix of one row."""
     is_one = tf.squeeze(at_bounds(ones), 0) > 0
-    with _unclustered():
+    with unclustered():
         found = tf.where(is_one)
     return _shapes.reshape(found, [-1])
 
 
 def counts(ones: tf.Tensor) -> tf.Tensor:
     """How many ones each row has."""
-    with _unclustered():
+    with unclustered():
         return tf.reduce_sum(ones, axis=1)
 
 
@@ -62,10 +72,24 @@ def ranks(ones: tf.Tensor) -> tf.Tensor:
 
 
 def sum_by(terms: tf.Tensor, groups: tf.Tensor, size: Size) -> tf.Tensor:
-    """`result[b, g]` is the sum of the `terms[b, i]` with `groups[b, i] == g`, for `g < size`."""
+    """`result[b, g]` is the sum of the `terms[b, i]` with `groups[b, i] == g`, for `g < size`.
+
+    Each of those sums must fit an int32, which is the widest that TFLite adds up.
+    """
     batch = _shapes.dim(terms, 0)
     # Groups from `size` on share a spare slot at the end of their row, which is then cut off.
     slots = tf.minimum(groups, size) + _shapes.indices(batch)[:, None] * (size + 1)
-    flat = [_shapes.reshape(each, [-1]) for each in (terms, slots)]
+    flat = [_shapes.reshape(each, [-1]) for each in (tf.cast(terms, tf.int32), slots)]
     sums = tf.math.unsorted_segment_sum(*flat, _shapes.as_sizes(batch * (size + 1)))
-    return _shapes.reshape(sums, [batch, size + 1])[:, :-1]
+    return tf.cast(_shapes.reshape(sums, [batch, size + 1])[:, :-1], tf.int64)
+
+
+def first_positions(ones: tf.Tensor, size: Size, most: int | None) -> tf.Tensor:
+    """Where the first `size` ones of each row are, then -1. `most` limits the length of a row."""
+    groups = tf.where(ones > 0, ranks(ones), size)
+    numbers = _shapes.indices(_shapes.dim(ones, 1)) + 1
+    if _tf_private.is_tracing_for_xla() or (most is not None and most <= tf.int32.max):
+        return sum_by(ones * numbers, groups, size) - 1
+    low = numbers % _BASE
+    high = tf.cast(tf.cast(numbers - low, tf.float32) / _BASE, tf.int64)
+    return sum_by(ones * high, groups, size) * _BASE + sum_by(ones * low, groups, size) - 1

@@ -2,31 +2,58 @@
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _shapes, _tf_private
+from tf_where._core import _checks, _division, _shapes, _tf_private
 from tf_where._core._bits import move_exactly
-from tf_where._core._types import Size, Sizes
+from tf_where._core._types import Shape, Size, Sizes
 from tf_where._masks import segments
 from tf_where._masks.layouts import Layout, check_mask_rank, match, resolve_axis
 from tf_where._results import Padded
 from tf_where._select.stock import select
+from tf_where._truth.stock import plain_bools
+
+# The most dimensions that the stock kernel finds coordinates in.
+_MAX_STOCK_RANK = 8
 
 
 def _ones_and_zeros(mask: tf.Tensor, shape: Sizes) -> tf.Tensor:
     """The mask as int64. A plain cast would keep a bool's byte, which may be above 1."""
-    return tf.cast(tf.cast(_shapes.reshape(mask, shape), tf.uint8) > 0, tf.int64)
+    return tf.cast(plain_bools(_shapes.reshape(mask, shape)), tf.int64)
+
+
+def _all_positions(mask: tf.Tensor) -> tf.Tensor:
+    """The true positions of the flattened mask."""
+    if _tf_private.is_tracing_for_xla():
+        return segments.true_positions(tf.expand_dims(_ones_and_zeros(mask, [-1]), 0))
+    return tf.squeeze(segments.coordinates(_shapes.reshape(mask, [-1])), 1)
 
 
 def _positions(
     mask: tf.Tensor, batch: Size, length: Size, size: Size | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """For a mask of [batch, length]: its first `size` true positions, then -1; and its counts."""
+    """The first `size` true positions of each batch row, then -1; and the counts.
+
+    With a size of None there is one row, and the positions are a vector.
+    """
     if size is None:
-        found = segments.true_positions(tf.expand_dims(_ones_and_zeros(mask, [-1]), 0))
-        return found[None], tf.shape(found, out_type=tf.int64)
+        found = _all_positions(mask)
+        return found, tf.shape(found, out_type=tf.int64)
     ones = _ones_and_zeros(mask, [batch, length])
-    rows = tf.where(ones > 0, segments.ranks(ones), size)
-    found = segments.sum_by(ones * (_shapes.indices(length) + 1), rows, size)
-    return found - 1, segments.counts(ones)
+    return segments.first_positions(ones, size, mask.shape.num_elements()), segments.counts(ones)
+
+
+def _unraveled(positions: tf.Tensor, extents: Shape, most: int | None) -> tf.Tensor:
+    """The coordinates of flat positions, in a new last dimension. `most` limits the positions."""
+    rank, positions = _shapes.length_of(extents), tf.expand_dims(positions, -1)
+    divisors = tf.maximum(extents, 1)
+    if not isinstance(rank, int) or rank == 0:
+        return positions // tf.math.cumprod(divisors, exclusive=True, reverse=True) % divisors
+    columns = []
+    for axis in range(rank - 1, 0, -1):
+        # An empty mask may have a side that is above `most`.
+        quotients = _division.floor_divide(positions, divisors[axis], most or None)
+        columns.append(positions - quotients * divisors[axis])
+        positions = quotients
+    return tf.concat([positions, *columns[::-1]], -1)
 
 
 def _to_size(function: str, size: Size | None) -> tf.Tensor | None:
@@ -41,7 +68,7 @@ def take_rows(source: tf.Tensor, sizes: list[Size], rows: tf.Tensor, fill: tf.Te
     batch, outer, length, inner = sizes
     length = tf.convert_to_tensor(length, tf.int64)
     slabs = _shapes.reshape(_shapes.indices(batch * outer), [batch, outer, 1])
-    rows = rows[:, None, :]
+    rows = tf.expand_dims(rows, 1)
     total = batch * outer * length
 
     def take(source: tf.Tensor, fill: tf.Tensor) -> tf.Tensor:
@@ -71,15 +98,18 @@ def argwhere(
     mask = check_mask_rank("argwhere", mask, batch_dims)
     if size is None and mask.shape.rank == 0 and _tf_private.is_tracing_for_xla():
         _checks.fail("argwhere: XLA loses the length of a result with no elements. Pass a size.")
+    is_compiled = _tf_private.is_tracing_for_xla()
+    if size is None and not is_compiled and 1 <= (mask.shape.rank or 0) <= _MAX_STOCK_RANK:
+        values = tf.identity(segments.coordinates(mask), name=name)
+        return Padded(values, tf.convert_to_tensor(_shapes.dim(values, 0), tf.int64))
     shape = _shapes.shape_of(mask)
     batch, extents = shape[:batch_dims], shape[batch_dims:]
     found, count = _positions(mask, tf.reduce_prod(batch), tf.reduce_prod(extents), size)
-    divisors = tf.maximum(extents, 1)
-    strides = tf.math.cumprod(divisors, exclusive=True, reverse=True)
+    values = _unraveled(found, extents, mask.shape.num_elements())
     if size is None:
-        values = tf.identity(found[0][:, None] // strides % divisors, name=name)
+        values = tf.identity(values, name=name)
     else:
-        values = tf.where(found[..., None] >= 0, found[..., None] // strides % divisors, fill)
+        values = tf.where(tf.expand_dims(found, -1) >= 0, values, fill)
         dims = tf.concat([batch, [size, tf.size(extents, tf.int64)]], 0)
         values = _shapes.reshape(values, dims, name=name)
     static = mask.shape[:batch_dims].with_rank(batch_dims)
@@ -94,7 +124,9 @@ def nonzero(
 ) -> Padded:
     """The coordinates as a tuple of columns."""
     values, count = argwhere(mask, size, fill, batch_dims)
-    return Padded(tuple(tf.unstack(values, axis=-1, name=name)), count)
+    # Not `tf.unstack`, which TFLite lacks for int64.
+    columns = (tf.identity(values[..., axis], name=name) for axis in range(values.shape[-1]))
+    return Padded(tuple(columns), count)
 
 
 def boolean_mask(
@@ -119,7 +151,7 @@ def boolean_mask(
     if size is None:
         # This reshape is never skipped: it makes the gather's gradient dense.
         flat = tf.reshape(tensor, _shapes.as_sizes(layout.shape_with([sizes[2]])))
-        values = move_exactly(lambda flat: tf.gather(flat, found[0], axis=first, name=name), flat)
+        values = move_exactly(lambda flat: tf.gather(flat, found, axis=first, name=name), flat)
     else:
         values = _shapes.reshape(
             take_rows(tensor, sizes, found, fill), layout.shape_with([size]), name

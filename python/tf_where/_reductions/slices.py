@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _dtypes, _shapes
+from tf_where._core import _checks, _division, _dtypes, _shapes
 from tf_where._core._types import Axes, TensorLike
 from tf_where._select import stock as select_stock
 from tf_where._truth.stock import plain_bools
@@ -106,10 +106,16 @@ class Slices:
             return math.prod(_shapes.dim(tensor, axis) for axis in self.axes)
         return tf.reduce_prod(tf.gather(_shapes.shape_of(tensor), self.axes))
 
+    def _repeats(self) -> int | tf.Tensor:
+        """How many elements of a slice share each entry of the mask."""
+        own, whole = self.length(self.mask), self.length(self.values)
+        if isinstance(own, int) and isinstance(whole, int):
+            return whole // max(own, 1)
+        return _division.floor_divide(tf.cast(whole, tf.int64), _shapes.at_least_one(own))
+
     def count(self) -> tf.Tensor:
         """How many elements each slice selects, as int64. It broadcasts as the mask does."""
-        repeats = self.length(self.values) // _shapes.at_least_one(self.length(self.mask))
-        return self.fold(tf.reduce_sum, tf.cast(self.mask, tf.int64)) * repeats
+        return self.fold(tf.reduce_sum, tf.cast(self.mask, tf.int64)) * self._repeats()
 
     def per_slice(self, result: tf.Tensor, keepdims: bool) -> tf.Tensor:
         """A reduction's result, in the shape that the caller asked for."""

@@ -2,6 +2,9 @@
 
 An unselected element is replaced before any arithmetic, and an empty slice divides by 1. So neither
 can put a NaN into a derivative of any order.
+
+The TFLite converter turns an infinite constant into the largest finite number. So a test for an
+infinity also accepts what lies beyond that constant.
 """
 
 import math
@@ -9,7 +12,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_where._core import _shapes
+from tf_where._core import _division, _shapes
 from tf_where._core._types import Axes
 from tf_where._reductions.slices import Slices, select
 
@@ -24,9 +27,11 @@ def _divided(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
 
 def _mean(slices: Slices) -> _Filled:
     values, count = slices.values, slices.count()
-    if values.dtype.is_integer and values.dtype != tf.uint64:  # The sum may not fit the dtype.
-        values = tf.cast(values, tf.int64)
-    return _divided(slices.sum(values), count), tf.equal(count, 0)
+    if not values.dtype.is_integer or values.dtype.size == 8:
+        return _divided(slices.sum(values), count), tf.equal(count, 0)
+    total = slices.sum(tf.cast(values, tf.int64))  # It may not fit the dtype.
+    magnitude = _division.floor_divide(tf.maximum(total, -total), tf.maximum(count, 1))
+    return select(total >= 0, magnitude, -magnitude), tf.equal(count, 0)
 
 
 def _worst(dtype: tf.DType, is_max: bool) -> float:
@@ -72,13 +77,18 @@ def _std(slices: Slices) -> _Filled:
     return select(is_spread, tf.sqrt(select(is_spread, variance, 1)), 0), is_empty
 
 
+def _is_minus_infinity(x: tf.Tensor) -> tf.Tensor:
+    # The TFLite converter would turn the negation of one `<=` into `>`, which a NaN fails.
+    return tf.equal(x, -math.inf) | (x < -math.inf)
+
+
 class _Exponentials:
     """The parts of a softmax. A slice is empty also if all that it selects is -inf."""
 
     def __init__(self, slices: Slices) -> None:
         values = slices.keep(slices.values, -math.inf)
         self.top = _best(slices, tf.stop_gradient(values), True)
-        self.is_empty = tf.equal(self.top, -math.inf)
+        self.is_empty = _is_minus_infinity(self.top)
         self.shifted = values - select(~self.is_empty, self.top, 0)
         self.terms = tf.exp(self.shifted)
         self.sum = select(~self.is_empty, slices.fold(tf.reduce_sum, self.terms), 1)
@@ -87,7 +97,7 @@ class _Exponentials:
 
 def _logsumexp(slices: Slices) -> _Filled:
     e = _Exponentials(slices)
-    return select(tf.not_equal(e.top, math.inf), e.top + tf.math.log(e.sum), e.top), e.is_empty
+    return select(e.top >= math.inf, e.top, e.top + tf.math.log(e.sum)), e.is_empty
 
 
 def _softmax(slices: Slices) -> _Filled:
@@ -141,7 +151,7 @@ def is_filled(
     """Where the result of `reduce` is its fill."""
     slices = Slices(reduction, x, mask, axes)
     if reduction in ("logsumexp", "softmax", "log_softmax"):
-        counts = slices.keep(tf.not_equal(slices.values, -math.inf), False)
+        counts = slices.keep(~_is_minus_infinity(slices.values), False)
     else:
         counts = slices.keep(tf.ones_like(slices.values, tf.bool), False)
     is_blank = ~slices.fold(tf.reduce_any, counts)
@@ -172,10 +182,15 @@ def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str) -> tf.Te
     slices = Slices(reduction, x, mask, axes)
     values = tf.cast(x, tf.int32) if x.dtype == tf.bool else x
     values, is_max = tf.stop_gradient(slices.like_values(values)), reduction == "argmax"
-    kept = slices.keep(values, _worst(values.dtype, is_max))
-    is_best = tf.equal(kept, _best(slices, kept, is_max))
+    worst = _worst(values.dtype, is_max)
+    kept = slices.keep(values, worst)
+    best = _best(slices, kept, is_max)
     if values.dtype.is_floating:
-        is_best |= tf.not_equal(kept, kept)
+        reaches = tf.greater_equal if is_max else tf.less_equal
+        is_best = reaches(kept, best) | tf.not_equal(kept, kept)
+        is_best |= reaches(tf.constant(worst, best.dtype), best)
+    else:
+        is_best = tf.equal(kept, best)
     # `tf.argmax` promises nothing about ties, and refuses an empty axis.
     length = tf.cast(slices.length(values), tf.int64)
     after = _shapes.rank_of(values) - 1 - slices.axes[0]

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_where._core import _checks, _dtypes, _shapes, _tf_private
 from tf_where._core._bits import move_exactly
 from tf_where._core._types import Shape
+from tf_where._truth.stock import plain_bools
 
 # The most dimensions that the stock kernel broadcasts.
 _MAX_STOCK_RANK = 8
@@ -75,7 +76,7 @@ def _select_trailing(
 ) -> tf.Tensor:
     in_xla = _tf_private.is_tracing_for_xla()
     if in_xla:  # XLA's select reads only the lowest bit of a bool.
-        condition = tf.cast(condition, tf.uint8) > 0
+        condition = plain_bools(condition)
     if (x.dtype.is_quantized or x.dtype in _dtypes.FLOAT8) and not in_xla:
         return tf.identity(_select_by_gather(condition, x, y), name=name)
     ranks = [each.shape.rank for each in (condition, x, y)]
