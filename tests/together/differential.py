@@ -14,9 +14,6 @@ import tensorflow as tf
 import tf_where as tw
 
 LENGTH = 7
-# Chains that end in an error from XLA inside `portable()`, as docs/deployment.md says. They are
-# compiled only when asked for alone, with a COUNT of 1.
-KNOWN_TO_FAIL = {8, 26}
 
 
 def restore(v, t):
@@ -123,7 +120,6 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     is_clustering = "auto_jit" in os.environ.get("TF_XLA_FLAGS", "")
     for each in range(first, first + count):
-        compiles = not is_clustering and (count == 1 or each not in KNOWN_TO_FAIL)
-        for line in disagreements(each, [None, True] if compiles else [None]):
+        for line in disagreements(each, [None] if is_clustering else [None, True]):
             print(line, flush=True)
     print(f"{count} chains ran")

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private
 from tf_where._core._types import Size
+from tf_where._truth.stock import plain_bools
 
 # A position below 2**48 is two digits in this base, and float32 holds each of them exactly.
 _BASE = 2**24
@@ -44,10 +45,10 @@ def unclustered() -> contextlib.AbstractContextManager[object]:
 
 
 def coordinates(mask: tf.Tensor) -> tf.Tensor:
-    """`tf.where(mask)` outside XLA. On bools, that fails if a byte is above 1."""
-    as_bytes = tf.cast(mask, tf.uint8)
+    """`tf.where(mask)` outside XLA. By itself, that fails on a bool whose byte is above 1."""
+    mask = plain_bools(mask)
     with unclustered():
-        return tf.where(as_bytes)
+        return tf.where(mask)
 
 
 def true_positions(ones: tf.Tensor) -> tf.Tensor:
@@ -60,6 +61,11 @@ def true_positions(ones: tf.Tensor) -> tf.Tensor:
 
 def counts(ones: tf.Tensor) -> tf.Tensor:
     """How many ones each row has."""
+    is_compiled = _tf_private.is_tracing_for_xla()
+    if is_compiled and ones.shape[0] == 1 and not _tf_private.is_tracing_for_vectorized_map():
+        # A count may become the size of a tensor. XLA handles that for the length of another
+        # tensor. For a sum, it may fail to compile, or return results of a garbage length.
+        return tf.shape(true_positions(ones), out_type=tf.int64)
     with unclustered():
         return tf.reduce_sum(ones, axis=1)
 

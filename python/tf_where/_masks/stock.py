@@ -104,7 +104,8 @@ def argwhere(
         return Padded(values, tf.convert_to_tensor(_shapes.dim(values, 0), tf.int64))
     shape = _shapes.shape_of(mask)
     batch, extents = shape[:batch_dims], shape[batch_dims:]
-    found, count = _positions(mask, tf.reduce_prod(batch), tf.reduce_prod(extents), size)
+    problems = tf.reduce_prod(batch) if batch_dims else 1
+    found, count = _positions(mask, problems, tf.reduce_prod(extents), size)
     values = _unraveled(found, extents, mask.shape.num_elements())
     if size is None:
         values = tf.identity(values, name=name)

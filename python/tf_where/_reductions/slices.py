@@ -115,7 +115,10 @@ class Slices:
 
     def count(self) -> tf.Tensor:
         """How many elements each slice selects, as int64. It broadcasts as the mask does."""
-        return self.fold(tf.reduce_sum, tf.cast(self.mask, tf.int64)) * self._repeats()
+        length = self.length(self.mask)
+        fits = isinstance(length, int) and length <= tf.int32.max
+        ones = tf.cast(self.mask, tf.int32 if fits else tf.int64)
+        return tf.cast(self.fold(tf.reduce_sum, ones), tf.int64) * self._repeats()
 
     def per_slice(self, result: tf.Tensor, keepdims: bool) -> tf.Tensor:
         """A reduction's result, in the shape that the caller asked for."""

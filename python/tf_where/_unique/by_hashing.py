@@ -43,20 +43,34 @@ def _grouped(identities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     return distinct, groups, counts
 
 
+def _first_positions(groups: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Where each group first appears."""
+    # Groups are numbered as they appear, so all have appeared once the last has. With few groups
+    # that is early. The padding is for an empty vector, which `tf.argmax` refuses.
+    last = tf.argmax(tf.pad(groups, [[0, 1]]), output_type=tf.int32)
+    head = groups[: last + 1]
+    positions = tf.range(tf.shape(head, tf.int32)[0])
+    if tf.executing_eagerly():  # Several times as fast, but not in TFLite. The last write stays.
+        return tf.dynamic_stitch([tf.reverse(head, [0])], [tf.reverse(positions, [0])])
+    return tf.math.unsorted_segment_min(positions, head, count)
+
+
 def find(rows: tf.Tensor, is_sorted: bool, equal_nan: bool) -> list[tf.Tensor]:
     """The fields of a `Unique` with no padding, with `values` last."""
-    # This reshape is never skipped. It makes the gather's gradient dense, and if the graph is
-    # compiled later, it refuses a run-time length, on which XLA's own `Unique` is not to be trusted.
+    # This reshape is never skipped: it makes the gather's gradient dense.
     rows = _shapes.like(tf.reshape(rows, _shapes.as_sizes(_shapes.shape_of(rows))), rows)
     has_gradient = keys.can_be_nan(rows.dtype)
     identities = _identities(tf.stop_gradient(rows) if has_gradient else rows, equal_nan)
     distinct, groups, counts = _grouped(identities)
-    length, count = (tf.shape(each, tf.int32)[0] for each in (rows, distinct))
-    indices = tf.math.unsorted_segment_min(tf.range(length), groups, count)
+    count = tf.shape(distinct, tf.int32)[0]
+    indices = _first_positions(groups, count)
     if is_sorted:
         order = row_order.of(keys.ordered(distinct))
         indices, counts = tf.gather(indices, order), tf.gather(counts, order)
         # XLA's `invert_permutation` would also write what lies past a run-time length.
         groups = tf.gather(tf.math.unsorted_segment_sum(tf.range(count), order, count), groups)
-    values = distinct if identities is rows and not is_sorted else tf.gather(rows, indices)
+    if identities is not rows:
+        values = tf.gather(rows, indices)
+    else:  # A graph then computes no `indices` unless they are used.
+        values = tf.gather(distinct, order) if is_sorted else distinct
     return [*(tf.cast(each, tf.int64) for each in (indices, groups, counts, count)), values]
