@@ -44,11 +44,11 @@ def unclustered() -> contextlib.AbstractContextManager[object]:
     return scope
 
 
-def coordinates(mask: tf.Tensor) -> tf.Tensor:
+def coordinates(mask: tf.Tensor, name: str | None = None) -> tf.Tensor:
     """`tf.where(mask)` outside XLA. By itself, that fails on a bool whose byte is above 1."""
     mask = plain_bools(mask)
     with unclustered():
-        return tf.where(mask)
+        return tf.where(mask, name=name)
 
 
 def true_positions(ones: tf.Tensor) -> tf.Tensor:

@@ -100,7 +100,7 @@ def argwhere(
         _checks.fail("argwhere: XLA loses the length of a result with no elements. Pass a size.")
     is_compiled = _tf_private.is_tracing_for_xla()
     if size is None and not is_compiled and 1 <= (mask.shape.rank or 0) <= _MAX_STOCK_RANK:
-        values = tf.identity(segments.coordinates(mask), name=name)
+        values = segments.coordinates(mask, name)
         return Padded(values, tf.convert_to_tensor(_shapes.dim(values, 0), tf.int64))
     shape = _shapes.shape_of(mask)
     batch, extents = shape[:batch_dims], shape[batch_dims:]

@@ -24,6 +24,5 @@ def is_nonzero(x: tf.Tensor) -> tf.Tensor:
 def plain_bools(mask: tf.Tensor) -> tf.Tensor:
     """The same bools with bytes of 0 and 1, which stock logic and casts rely on."""
     as_bytes = tf.cast(mask, tf.uint8)
-    if tf.executing_eagerly() or _tf_private.is_tracing_for_xla():
-        return as_bytes > 0
-    return tf.cast(as_bytes, tf.bool)  # TFLite has no comparison of bytes.
+    # XLA may drop a cast back to bool, and TFLite has no comparison of bytes.
+    return as_bytes > 0 if _tf_private.is_tracing_for_xla() else tf.cast(as_bytes, tf.bool)
