@@ -72,12 +72,10 @@ def run(_folder: Path) -> str:
     for name, (ours, stock) in _pairs().items():
         np.testing.assert_array_equal(ours(), stock(), err_msg=name, strict=True)
         times[name] = {k: 1e3 * v for k, v in race({OURS: ours, _STOCK: stock}, rounds=5).items()}
-    ratios = report.gains(times, OURS, _STOCK)
-    target = tables.target(
+    target = tables.worst_at_most(
         f"time of a call on {_ELEMENTS} elements, against TensorFlow's",
-        "worst 1.2x or less",
-        tables.spread(ratios, worst=max),
-        max(ratios) <= 1.2,
+        1.2,
+        report.gains(times, OURS, _STOCK),
     )
     return "\n\n".join(
         [

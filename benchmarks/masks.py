@@ -125,9 +125,10 @@ def _targets(masks: Times, coordinates: Times, sized: dict[str, float]) -> list[
         ),
         tables.target("extra memory, worst workload", "under 5%", f"{share:.2%}", share < 0.05),
         *(
-            tables.no_target(
-                f"`{name}` inside `portable()`, against TensorFlow's",
-                report.gains(times, _STOCK, PORTABLE),
+            tables.worst_at_most(
+                f"time of `{name}` inside `portable()`, against TensorFlow's",
+                1.2,
+                report.gains(times, PORTABLE, _STOCK),
             )
             for name, times in (("boolean_mask", masks), ("argwhere", coordinates))
         ),

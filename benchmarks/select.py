@@ -146,7 +146,7 @@ def _targets(forward: Times, random: Times, backward: Times) -> list[list[str]]:
     large = [forward[work.name] for work in WORKLOADS if work.result_bytes >= _LARGE_BYTES]
     to_limit = [row[OURS] / row[_LIMIT] for row in large]
     shares = memory.in_tracking_process(memory_shares)
-    passes = {"forward": forward, "gradient": backward}
+    passes = {"forward pass": forward, "gradient": backward}
     return [
         tables.mean_at_least("forward, against `tf.where`", 3, report.gains(forward, _STOCK)),
         tables.mean_at_least(
@@ -180,8 +180,10 @@ def _targets(forward: Times, random: Times, backward: Times) -> list[list[str]]:
             for name, t in passes.items()
         ),
         *(
-            tables.no_target(
-                f"{name} inside `portable()`, against `tf.where`", report.gains(t, _STOCK, PORTABLE)
+            tables.worst_at_most(
+                f"time of the {name} inside `portable()`, against `tf.where`",
+                1.2,
+                report.gains(t, PORTABLE, _STOCK),
             )
             for name, t in passes.items()
         ),

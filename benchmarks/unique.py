@@ -12,7 +12,7 @@ import tensorflow as tf
 import tf_where as tw
 from benchmarks.common import memory, report, tables
 from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS
+from benchmarks.common.report import OURS, PORTABLE
 from benchmarks.common.timing import race
 
 _STOCK = "UniqueV2"
@@ -86,8 +86,11 @@ def _time_strings() -> dict[str, float]:
     return race(calls, rounds=3)
 
 
-def _time_ids(vocabulary: int) -> dict[str, float]:
-    x = np.random.default_rng(0).integers(0, vocabulary, 51_200)
+def _ids(vocabulary: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, vocabulary, 51_200)
+
+
+def _time_ids(x: np.ndarray) -> dict[str, float]:
     tensor = tf.constant(x)
     calls: dict[str, Callable[[], Any]] = {
         OURS: lambda: tw.unique(tensor, sorted=False)[0:3:2],
@@ -95,6 +98,16 @@ def _time_ids(vocabulary: int) -> dict[str, float]:
     }
     _check(calls, x)
     return race(calls)
+
+
+def _time_portable(x: np.ndarray) -> dict[str, float]:
+    """In a graph, as an export runs it, and on the job that the stock op does: with no sort."""
+    tensor = tf.constant(x)
+    ours = tf.function(lambda x: tw.unique(x, 0, sorted=False)[0:3:2], autograph=False)
+    stock = tf.function(lambda x: tf.raw_ops.UniqueV2(x=x, axis=[0]), autograph=False)
+    calls = {PORTABLE: report.portably(lambda: ours(tensor)), _STOCK: lambda: stock(tensor)}
+    _check(calls, x)
+    return race(calls, rounds=3)
 
 
 def _call(name: str, x: tf.Tensor) -> Callable[[], object]:
@@ -146,7 +159,9 @@ def run(_folder: Path) -> str:
     print("unique: against the peers", flush=True)
     times = {name: _time_unique(_input(name)) for name in _WORKLOADS}
     strings = _time_strings()
-    ids = {f"51,200 ids below {n:,}": _time_ids(n) for n in (1000, 30_000, 10**9)}
+    ids = {f"51,200 ids below {n:,}": _time_ids(_ids(n)) for n in (1000, 30_000, 10**9)}
+    portable = {name: _time_portable(_input(name)) for name in _WORKLOADS}
+    portable["51,200 ids below 30,000"] = _time_portable(_ids(30_000))
     targets = [
         tables.mean_at_least(
             "the first four, against the fastest peer", 4, map(report.gain_on_best, times.values())
@@ -158,6 +173,11 @@ def run(_folder: Path) -> str:
         ),
         tables.mean_at_least(
             "ids with `sorted=False`, against `tf.unique`", 2, report.gains(ids, _STOCK)
+        ),
+        tables.worst_at_most(
+            "time inside `portable()`, against UniqueV2",
+            1.2,
+            report.gains(portable, PORTABLE, _STOCK),
         ),
     ]
     if jax:
@@ -173,5 +193,7 @@ def run(_folder: Path) -> str:
             tables.targets_table(targets + scaling),
             "## `unique`, in ms",
             report.times_table(times, _STOCK),
+            "## `sorted=False` in a graph inside `portable()`, in ms",
+            report.times_table(portable, _STOCK, PORTABLE),
         ]
     )

@@ -43,14 +43,14 @@ def gain_on_best(row: Mapping[str, float]) -> float:
     return min(others) / row[OURS]
 
 
-def times_table(times: Times, baseline: str) -> str:
+def times_table(times: Times, baseline: str, ours: str = OURS) -> str:
     """Each workload's milliseconds, and our speed-up over `baseline`."""
     names = list(dict.fromkeys(name for row in times.values() for name in row))
     rows = [
         [
             workload,
             *(f"{row[name]:.3g}" if name in row else "" for name in names),
-            f"{row[baseline] / row[OURS]:.1f}x",
+            f"{row[baseline] / row[ours]:.1f}x",
         ]
         for workload, row in times.items()
     ]

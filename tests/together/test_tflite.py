@@ -199,6 +199,30 @@ def test_lazy_branches(dynamic):
     check(function, expected, *masked_inputs(dynamic), dynamic=dynamic, compare=assert_close)
 
 
+@any_shapes
+def test_several_branches_and_updates(dynamic):
+    def function(x, mask):
+        return [
+            tw.select([x > 3, mask], [x, 7.0], -1.0),
+            tw.piecewise(x, [x < 0, x > 0], [tf.square, tf.math.log, 5.0]),
+            tw.boolean_update(x, mask, 2 * tw.boolean_mask(x, mask)),
+            tw.boolean_update(x, mask[:, 0], 4.0),
+            tw.boolean_mask({"a": x, "b": x[:, 0]}, mask[:, 0]),
+        ]
+
+    def expected(x, mask):
+        mask = truth(mask)
+        return [
+            np.select([x > 3, mask], [x, 7], -1),
+            np.piecewise(x, [x < 0, x > 0], [np.square, np.log, 5]),
+            np.where(mask, 2 * x, x),
+            np.where(mask[:, :1], 4, x),
+            {"a": x[mask[:, 0]], "b": x[mask[:, 0], 0]},
+        ]
+
+    check(function, expected, *masked_inputs(dynamic), dynamic=dynamic, compare=assert_close)
+
+
 @pytest.mark.parametrize("dynamic", [0, 1], ids=["static", "dynamic"])
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
 def test_unique_of_a_vector(dtype, dynamic):
