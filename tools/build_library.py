@@ -60,6 +60,8 @@ def build(folder: Path, package: str = "") -> None:
         f"--repo_env=TF_WHERE_PYTHONPATH={search_path}",
         "--repo_env=PYTHONNOUSERSITE=",
     ]
+    if cache := os.environ.get("TF_WHERE_BUILD_CACHE"):
+        flags.append(f"--disk_cache={cache}")
     if cuda.is_requested():
         flags.append(f"--repo_env=CUDA_HOME={cuda.home()}")
     bazel.run("build", *flags, f"//{package}:{_LIBRARY}", f"//:{_MANIFEST}")
