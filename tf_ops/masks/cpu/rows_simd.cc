@@ -15,13 +15,12 @@
 #define HWY_TARGET_INCLUDE "tf_ops/masks/cpu/rows_simd.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "tf_ops/masks/cpu/shuffles-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int64_t kGroup = 64;
 constexpr uint64_t kAllTrue = ~uint64_t{0};
@@ -141,19 +140,10 @@ class DeferredCopies {
 template <typename T>
 HWY_INLINE void CompressGroup(uint64_t bits, const uint8_t* dense,
                               uint8_t* packed) {
-  const hn::CappedTag<T, kGroup> d;
-  const hn::Repartition<uint8_t, decltype(d)> bytes;
-  const size_t lanes = hn::Lanes(d);
-  for (size_t i = 0; i < kGroup; i += lanes) {
-    const uint64_t own = (bits >> i) & (kAllTrue >> (kGroup - lanes));
-    const auto* own_bytes = reinterpret_cast<const uint8_t*>(&own);
-    const auto values = hn::BitCast(d, hn::LoadU(bytes, dense + i * sizeof(T)));
-    if constexpr (sizeof(T) == 1) {
-      hn::CompressBitsStore(values, own_bytes, d, packed);
-    } else {
-      hn::StoreU(hn::BitCast(bytes, hn::CompressBits(values, own_bytes)), bytes,
-                 packed);
-    }
+  constexpr size_t kRows = Shuffles<T>::kRows;
+  for (size_t i = 0; i < kGroup; i += kRows) {
+    const uint64_t own = (bits >> i) & (kAllTrue >> (kGroup - kRows));
+    Shuffles<T>::Pack(own, dense + i * sizeof(T), packed);
     packed += Count(own) * sizeof(T);
   }
 }
@@ -162,20 +152,12 @@ HWY_INLINE void CompressGroup(uint64_t bits, const uint8_t* dense,
 template <typename T, bool kFillsDiffer = false>
 HWY_INLINE void ExpandGroup(uint64_t bits, const uint8_t* packed,
                             const uint8_t* fill, uint8_t* dense) {
-  const hn::CappedTag<T, kGroup> d;
-  const hn::Repartition<uint8_t, decltype(d)> bytes;
-  const size_t lanes = hn::Lanes(d);
-  auto fills = hn::BitCast(d, hn::LoadU(bytes, fill));
-  for (size_t i = 0; i < kGroup; i += lanes) {
-    if (kFillsDiffer)
-      fills = hn::BitCast(d, hn::LoadU(bytes, fill + i * sizeof(T)));
-    const uint64_t own = (bits >> i) & (kAllTrue >> (kGroup - lanes));
-    const auto is_true =
-        hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&own));
-    const auto values =
-        hn::Expand(hn::BitCast(d, hn::LoadU(bytes, packed)), is_true);
-    hn::StoreU(hn::BitCast(bytes, hn::IfThenElse(is_true, values, fills)),
-               bytes, dense + i * sizeof(T));
+  constexpr size_t kRows = Shuffles<T>::kRows;
+  for (size_t i = 0; i < kGroup; i += kRows) {
+    const uint64_t own = (bits >> i) & (kAllTrue >> (kGroup - kRows));
+    const size_t at = i * sizeof(T);
+    Shuffles<T>::Spread(own, packed, kFillsDiffer ? fill + at : fill,
+                        dense + at);
     packed += Count(own) * sizeof(T);
   }
 }
@@ -305,8 +287,8 @@ void Update(const MaskRun& run, const uint8_t* packed, bool repeats,
       }
     }
     if (old != to && kBytes != 0 && count <= kGroup / 2) {
-      std::memcpy(to, old,
-                  entries * row);  // Short rows are cheaper to write twice.
+      // Short rows are cheaper to write twice.
+      std::memcpy(to, old, entries * row);
     } else if (old != to) {
       uint64_t others = ~bits & (kAllTrue >> (kGroup - entries));
       for (; others != 0; others &= others - 1) {
