@@ -17,27 +17,35 @@ _MAX_STOCK_RANK = 8
 _KEPT_RANK = 5
 
 
+def _broadcast(a: tf.TensorShape, b: tf.TensorShape) -> tf.TensorShape:
+    # TensorFlow's function takes half as long as a small eager select.
+    return a if b.rank == 0 or a == b else tf.broadcast_static_shape(a, b)
+
+
 def _static_shape(
     condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, leading: bool
 ) -> tf.TensorShape:
     """The result's shape as far as it is known. Fails if there can be none."""
-    shapes = f"the shapes of condition {condition.shape}, x {x.shape} and y {y.shape}"
+
+    def shapes() -> str:
+        return f"the shapes of condition {condition.shape}, x {x.shape} and y {y.shape}"
+
     aligned = condition.shape
     try:
-        values = tf.broadcast_static_shape(x.shape, y.shape)
+        values = _broadcast(x.shape, y.shape)
         if leading and values.rank is not None:
             rank = values.rank if aligned.rank is None else aligned.rank
             aligned = aligned.with_rank(rank).concatenate([1] * (values.rank - rank))
-        shape = tf.broadcast_static_shape(aligned, values)
+        shape = _broadcast(aligned, values)
     except ValueError:
         function, side = ("batch_select", "first") if leading else ("where_v2", "last")
         _checks.fail(
-            f"{function}: {shapes} do not broadcast. The condition lines up with the {side} "
+            f"{function}: {shapes()} do not broadcast. The condition lines up with the {side} "
             "dimensions of x and y, and each pair of sizes must be equal or hold a 1."
         )
     if leading and shape.rank != values.rank:
         _checks.fail(
-            f"batch_select: {shapes} do not fit: the condition has more dimensions than x and y. "
+            f"batch_select: {shapes()} do not fit: the condition has more dimensions than x and y. "
             "To broadcast x and y to the condition, use where_v2."
         )
     return shape
@@ -107,12 +115,13 @@ def select(
     if leading:
         rank = _shapes.max_rank(_shapes.rank_of(x), _shapes.rank_of(y))
         condition = _shapes.align_leading(condition, rank)
-    has_sums = not (shape.is_fully_defined() and x.shape == y.shape == shape)
-    if has_sums and x.dtype == tf.float16:  # `tf.reduce_sum` widens bfloat16 by itself.
+    # `tf.reduce_sum` widens bfloat16 by itself.
+    if x.dtype == tf.float16 and not (shape.is_fully_defined() and x.shape == y.shape == shape):
         result = tf.identity(_with_float32_sums(condition, x, y), name=name)
     else:
         result = move_exactly(lambda x, y: _select_trailing(condition, x, y, name), x, y)
-    result.set_shape(shape)
+    if not tf.executing_eagerly():
+        result.set_shape(shape)
     return result
 
 
