@@ -1,4 +1,4 @@
-"""Selects, reductions and attention together with the lazy branches, and on the results of masks."""
+"""Selects, reductions and attention together with the lazy branches, and on masked results."""
 
 import numpy as np
 import pytest
