@@ -103,6 +103,14 @@ def test_errors_still_name_the_cause():
         tw.where_v2(x > 0, x, keras.Variable(0.0))
 
 
+def test_an_input_is_refused_only_if_its_values_are_sparse():
+    x = keras.Input([3], sparse=True)
+    layer = keras.Model(x, tw.reduce_sum(x, 1, where=[1, 0, 1])).layers[-1]
+    assert layer([tf.constant(X)]).numpy().tolist() == [4, -10, 7]
+    with pytest.raises(TypeError, match="SparseTensor"):
+        layer([tf.sparse.from_dense(X)])
+
+
 def test_the_stored_form_of_a_call_keeps_loading():
     """This config is in users' files, so it must never be edited."""
     padded = {"Padded": [{"input": 0}, {"value": 2}]}

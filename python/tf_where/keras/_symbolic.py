@@ -76,6 +76,11 @@ class Call(keras.Layer):
         )
         return _public.FUNCTIONS[self.function](*args, **kwargs)
 
+    def compute_output_spec(self, inputs: list[keras.KerasTensor]) -> Any:
+        """Keras 3.15 calls `x * 2` sparse. What really is sparse is refused when the model runs."""
+        dense = [keras.KerasTensor(x.shape, x.dtype) if x.sparse else x for x in inputs]
+        return super().compute_output_spec(dense)
+
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
         """Like an operation of `keras.ops`, it passes no mask on."""
 
