@@ -10,6 +10,8 @@ import tensorflow as tf
 
 import tf_where as tw
 
+pytest_plugins = ["tests.mode_sampling"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
