@@ -92,10 +92,10 @@ def test_a_mask_of_other_rows_is_refused(wrap, function, mask, message):
         wrap(function)(WORDS, mask)
 
 
-def test_xla_checks_the_rows_although_it_drops_assertions():
+def test_xla_checks_the_rows_although_it_drops_assertions(form):
     pick = tf.function(tw.boolean_mask, jit_compile=True)
     assert pick(WORDS, tf.ragged.constant([[T, F, T], [], [F, T]])).to_list() == [[1, 3], [], [5]]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="0 true entries"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="rows of the mask do not match"):
         pick(WORDS, tf.ragged.constant([[T, T], [T], [T, T]]))
 
 

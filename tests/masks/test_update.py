@@ -122,9 +122,7 @@ def test_lists_numbers_and_variables(form):
     assert variable.numpy().tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    "name", [n for n, m in MODES.items() if not m.batched and not (m.portable and m.xla)]
-)
+@pytest.mark.parametrize("name", MODES)
 def test_a_wrong_number_of_rows_is_an_error_with_both_figures(name):
     with pytest.raises(SHAPE_ERRORS, match=r"(?s)2 rows.* 3 true|true entry.*2\W+3"):
         MODES[name](tw.boolean_update, X, MASK, ROWS[:2])

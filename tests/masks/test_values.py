@@ -279,9 +279,6 @@ def test_dynamic_sizes_that_differ_are_refused_under_xla():
         run(tf.constant(X))
 
 
-@pytest.mark.parametrize(
-    "mode", [pytest.param(m, id=n) for n, m in MODES.items() if not (m.portable and m.xla)]
-)
 def test_unmask_refuses_the_wrong_number_of_rows(mode):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"boolean_unmask: .*one row for each"):
         mode(tw.boolean_unmask, np.ones(2), UNEVEN)

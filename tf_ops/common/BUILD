@@ -3,6 +3,12 @@ load("//bazel:defs.bzl", "kernel_targets", "tf_where_library")
 
 package(default_visibility = ["//:__subpackages__"])
 
+# These compile in one file with the lowerings of the families.
+LOWERINGS = [
+    "xla/assertions.cc",
+    "xla/lowering.cc",
+]
+
 kernel_targets(
     below = [],
     headers = glob(["*.h"]),
@@ -23,18 +29,18 @@ tf_where_library(
     name = "xla",
     srcs = glob(
         ["xla/*.cc"],
-        exclude = ["xla/lowering.cc"],
+        exclude = LOWERINGS,
     ),
     hdrs = glob(["xla/*.h"]),
     copts = ["-O1"],
-    textual_hdrs = ["xla/lowering.cc"],
+    textual_hdrs = LOWERINGS,
     deps = [":op"],
     alwayslink = True,
 )
 
 filegroup(
     name = "lowering",
-    srcs = ["xla/lowering.cc"],
+    srcs = LOWERINGS,
 )
 
 tf_where_library(

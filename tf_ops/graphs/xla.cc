@@ -25,6 +25,15 @@ class GraphLowering : public Lowering {
     OP_REQUIRES_OK(ctx, InferGraphs(PartialShapeOf(dims), &shapes));
     const Dims batch = BatchOf(dims);
     const Dim& nodes = dims.back();
+    if (const Dim& rows = dims[batch.size()];
+        rows.is_dynamic() || nodes.is_dynamic()) {
+      const XlaOp sides[] = {rows.SizeIn(ctx->builder()),
+                             nodes.SizeIn(ctx->builder())};
+      Require(ctx, xla::Eq(sides[0], sides[1]),
+              "topological_sort: adjacency must be square matrices, but has "
+              "the sides",
+              {sides[0], sides[1]});
+    }
     // Padding nodes have no edges and the highest numbers, so they come last.
     const XlaOp adjacency =
         FitToBounds(ZeroPadding(WithoutSizes(ctx->Input(0)), dims),

@@ -32,11 +32,16 @@ class SelectOperands {
     MergeDims(condition, condition_first_, dims_);
     MergeDims(x, First(x), dims_);
     MergeDims(y, First(y), dims_);
+    NoteSizes(condition, condition_first_);
+    NoteSizes(x, First(x));
+    NoteSizes(y, First(y));
     return absl::OkStatus();
   }
 
   const tensorflow::PartialTensorShape& shape() const { return shape_; }
   const Dims& dims() const { return dims_; }
+  // Whether the run-time sizes broadcast. Not valid if there are none.
+  XlaOp fits() const { return fits_; }
 
   XlaOp Condition(XlaOp condition) const {
     return BroadcastToBounds(IsTrue(condition), condition_first_, dims_);
@@ -48,16 +53,35 @@ class SelectOperands {
  private:
   int First(const Dims& dims) const { return dims_.size() - dims.size(); }
 
+  void NoteSizes(const Dims& dims, int first) {
+    for (size_t d = 0; d < dims.size(); ++d) {
+      const Dim& merged = dims_[first + d];
+      const XlaOp known = dims[d].is_dynamic() ? dims[d].size : merged.size;
+      if (!known.valid() || dims[d].is_one()) continue;
+      const XlaOp size = dims[d].SizeIn(known.builder());
+      const XlaOp fits = xla::Eq(size, xla::ScalarLike(size, 1)) |
+                         xla::Eq(size, merged.SizeIn(known.builder()));
+      fits_ = fits_.valid() ? fits_ & fits : fits;
+    }
+  }
+
   tensorflow::PartialTensorShape shape_;
+  XlaOp fits_;
   Dims dims_;
   int condition_first_ = 0;
 };
 
-absl::StatusOr<XlaOp> SelectBits(Alignment alignment, XlaOp condition, XlaOp x,
-                                 XlaOp y, xla::PrimitiveType type) {
+absl::StatusOr<XlaOp> SelectBits(XlaOpKernelContext* ctx, Alignment alignment,
+                                 XlaOp condition, XlaOp x, XlaOp y,
+                                 xla::PrimitiveType type) {
   SelectOperands broadcast;
   TF_RETURN_IF_ERROR(
       broadcast.Init(alignment, DimsOf(condition), DimsOf(x), DimsOf(y)));
+  if (broadcast.fits().valid()) {
+    Require(ctx, broadcast.fits(),
+            "tf_where: the shapes in a select do not broadcast. Each pair of "
+            "sizes must be equal or hold a 1.");
+  }
   // XLA may widen these to compute on them, and lose NaN payloads that way.
   const bool as_bits = xla::primitive_util::IsF8Type(type) || type == xla::BF16;
   if (as_bits) {
@@ -77,7 +101,7 @@ class SelectLowering : public Lowering {
 
   void Compile(XlaOpKernelContext* ctx) override {
     const absl::StatusOr<XlaOp> result =
-        SelectBits(kAlignment, ctx->Input(kCondition), ctx->Input(kX),
+        SelectBits(ctx, kAlignment, ctx->Input(kCondition), ctx->Input(kX),
                    ctx->Input(kY), ctx->input_xla_type(kX));
     OP_REQUIRES_OK(ctx, result.status());
     ctx->SetOutput(0, *result);
@@ -98,9 +122,9 @@ class SelectFirstLowering : public Lowering {
     const int count = ctx->num_inputs() / 2;
     absl::StatusOr<XlaOp> result = ctx->Input(2 * count);
     for (int i = count - 1; i >= 0; --i) {
-      result =
-          SelectBits(Alignment::kTrailing, ctx->Input(i), ctx->Input(count + i),
-                     *result, ctx->input_xla_type(count));
+      result = SelectBits(ctx, Alignment::kTrailing, ctx->Input(i),
+                          ctx->Input(count + i), *result,
+                          ctx->input_xla_type(count));
       OP_REQUIRES_OK(ctx, result.status());
     }
     ctx->SetOutput(0, *result);

@@ -7,6 +7,9 @@ import tensorflow as tf
 from tf_where._core import _shapes, _tf_private
 from tf_where._core._types import Size, TensorLike
 
+# XLA drops assertions. Those that start with this are kept, by tf_ops/common/xla/assertions.cc.
+_OWNER = "tf_where"
+
 
 def fail(message: str) -> NoReturn:
     """Raises what a kernel would in eager mode, and what a shape function would in a graph."""
@@ -18,17 +21,21 @@ def fail(message: str) -> NoReturn:
 def ensure(
     holds: bool | tf.Tensor, message: str, tensor: tf.Tensor, *shown: TensorLike
 ) -> tf.Tensor:
-    """Returns `tensor`, after a check that is made now if it can be, and else at run time."""
+    """Returns `tensor`, after a check that is made now if it can be, and else at run time.
+
+    `shown` are integers, which the error ends with.
+    """
     known = tf.get_static_value(holds) if _shapes.is_tensor(holds) else holds
     if known is None:
-        with tf.control_dependencies([tf.debugging.Assert(holds, [message, *shown], 16)]):
+        with tf.control_dependencies([tf.debugging.Assert(holds, [_OWNER, message, *shown], 16)]):
             return tf.identity(tensor)
     if not known:
         fail(" ".join([message, *(str(tf.get_static_value(each)) for each in shown)]))
     return tensor
 
 
-def _can_broadcast(own: list[int | None], sides: list[int | None]) -> bool:
+def can_broadcast(own: list[int | None], sides: list[int | None]) -> bool:
+    """Whether static sizes allow it, when both lists are lined up at their starts."""
     pairs = zip(own, sides, strict=False)
     return len(own) <= len(sides) and all(a in (1, b, None) or b is None for a, b in pairs)
 
@@ -43,9 +50,9 @@ def require_broadcast(
 ) -> None:
     """Fails if static shapes show that `tensor` does not broadcast to `sides`."""
     own = [] if tensor.shape.rank is None else tensor.shape.as_list()
-    if _can_broadcast(own[::-1], sides[::-1]):
+    if can_broadcast(own[::-1], sides[::-1]):
         return
-    if not advice and tensor.dtype == tf.bool and _can_broadcast(own, sides):
+    if not advice and tensor.dtype == tf.bool and can_broadcast(own, sides):
         nones = ", ".join(["None"] * (len(sides) - len(own)))
         advice = f"To line it up with the first dimensions, pass mask[..., {nones}]."
     advice = (

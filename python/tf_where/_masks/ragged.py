@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _shapes, _tf_private
+from tf_where._core import _checks, _shapes
 from tf_where._core._types import TensorLike
 from tf_where._masks import dense
 from tf_where._select.native import select
@@ -46,9 +46,6 @@ def _matched(message: str, splits: tf.Tensor, expected: tf.Tensor, result: tf.Te
     holds = _shapes.are_equal(*sizes)
     splits = _checks.ensure(holds, f"{message} The numbers of rows:", splits, *sizes)
     holds = tf.reduce_all(tf.equal(splits, expected))
-    if _tf_private.is_tracing_for_xla():
-        # XLA drops assertions, but this op still fails if its one row finds no true entry.
-        return dense.place(result[None], holds[None])[0]
     return _checks.ensure(holds, f"{message} The row splits:", result, splits, expected)
 
 

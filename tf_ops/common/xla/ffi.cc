@@ -9,7 +9,8 @@ namespace tf_where {
 std::vector<xla::XlaOp> CallHandler(const char* name,
                                     const std::vector<xla::XlaOp>& operands,
                                     const std::vector<ResultSpec>& results,
-                                    const std::vector<int64_t>& parameters) {
+                                    const std::vector<int64_t>& parameters,
+                                    bool has_side_effect) {
   xla::XlaBuilder* builder = operands.front().builder();
   std::vector<xla::XlaOp> flat;
   for (const xla::XlaOp operand : operands) {
@@ -30,7 +31,7 @@ std::vector<xla::XlaOp> CallHandler(const char* name,
       builder, name, flat, xla::ShapeUtil::MakeTupleShape(shapes),
       absl::StrCat("{parameters = array<i64: ", absl::StrJoin(parameters, ", "),
                    ">}"),
-      /*has_side_effect=*/false, /*output_operand_aliasing=*/{},
+      has_side_effect, /*output_operand_aliasing=*/{},
       /*literal=*/nullptr, xla::CustomCallSchedule::SCHEDULE_NONE,
       xla::CustomCallApiVersion::API_VERSION_TYPED_FFI);
   std::vector<xla::XlaOp> outputs;

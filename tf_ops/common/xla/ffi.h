@@ -18,11 +18,13 @@ struct ResultSpec {
   std::vector<int64_t> dims;
 };
 
-// `operands` have static shapes.
+// `operands` have static shapes. XLA drops a call whose results are unused,
+// unless it `has_side_effect`.
 std::vector<xla::XlaOp> CallHandler(const char* name,
                                     const std::vector<xla::XlaOp>& operands,
                                     const std::vector<ResultSpec>& results,
-                                    const std::vector<int64_t>& parameters);
+                                    const std::vector<int64_t>& parameters,
+                                    bool has_side_effect = false);
 
 }  // namespace tf_where
 

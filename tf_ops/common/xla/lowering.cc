@@ -1,6 +1,10 @@
 #include "tf_ops/common/xla/lowering.h"
 
+#include <algorithm>
 #include <vector>
+
+#include "tf_ops/common/xla/ffi.h"
+#include "tf_ops/common/xla/require_call.h"
 
 namespace tf_where {
 
@@ -33,6 +37,28 @@ absl::Status Lowering::ReadSize(XlaOpKernelContext* ctx, int input, Dim* dim) {
   if (is_dynamic)
     dim->size = xla::ConvertElementType(ctx->Input(input), xla::S32);
   return absl::OkStatus();
+}
+
+void Require(XlaOpKernelContext* ctx, xla::XlaOp holds,
+             const std::string& message, const std::vector<xla::XlaOp>& shown) {
+  constexpr int64_t kMostShown = 16;
+  if (ctx->compiler()->options().device_type !=
+      tensorflow::DeviceType(tensorflow::DEVICE_CPU_XLA_JIT)) {
+    return;
+  }
+  std::vector<xla::XlaOp> operands = {holds};
+  std::vector<int64_t> parameters;
+  for (const xla::XlaOp each : shown) {
+    const int64_t size = ElementsIn(DimsOf(each));
+    parameters.push_back(std::min(size, kMostShown));
+    operands.push_back(xla::ConvertElementType(
+        xla::SliceInDim(xla::Reshape(WithoutSizes(each), {size}), 0,
+                        parameters.back(), 1, 0),
+        xla::S64));
+  }
+  parameters.insert(parameters.end(), message.begin(), message.end());
+  CallHandler(kRequireHandler, operands, {{xla::S64, {0}}}, parameters,
+              /*has_side_effect=*/true);
 }
 
 }  // namespace tf_where

@@ -8,6 +8,8 @@
 #define TF_OPS_COMMON_XLA_LOWERING_H_
 
 #include <initializer_list>
+#include <string>
+#include <vector>
 
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
@@ -27,6 +29,12 @@ inline xla::XlaOp IsTrue(xla::XlaOp condition) {
   return xla::Gt(xla::ConvertElementType(condition, xla::U8),
                  xla::Zero(condition.builder(), xla::U8));
 }
+
+// Fails at run time unless the scalar `holds`. The error has the message and
+// the first integers of each of `shown`. On a GPU it does nothing.
+void Require(XlaOpKernelContext* ctx, xla::XlaOp holds,
+             const std::string& message,
+             const std::vector<xla::XlaOp>& shown = {});
 
 // The base of each lowering.
 class Lowering : public tensorflow::XlaOpKernel {
