@@ -22,6 +22,8 @@ def broadcast_shape(rng, sides):
 
 def random_mask(rng, sides):
     shape = broadcast_shape(rng, sides)
+    if shape[0] == sides[0]:  # It would be refused, as one that may be meant for the batch.
+        shape = [1] * (4 - len(shape)) + shape
     if rng.random() < 0.5:
         return arrays.random_mask(rng, shape, rng.choice([0.05, 0.5, 0.95]))
     padded = np.arange(shape[-1]) < rng.integers(shape[-1] // 3, shape[-1] + 2, [*shape[:-1], 1])
@@ -133,3 +135,32 @@ def test_the_pattern_of_a_seed_is_the_same_on_every_target(dtype):
     case.options = {"dropout_rate": 0.25, "seed": [7, 8]}
     wanted = np.reshape([is_kept(*index) for index in np.ndindex(case.sides)], case.sides)
     np.testing.assert_array_equal(kept_weights(case) != 0, wanted)
+
+
+@hypothesis.settings(max_examples=100)
+@hypothesis.given(seed=arrays.seeds, dtype=st.sampled_from(arrays.REAL))
+def test_what_is_not_finite_reaches_only_the_pairs_that_hold_it(seed, dtype):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, dtype)
+    case.bias, case.options["is_causal"] = None, True
+    wanted, visible = case.expected(), case.visible().any(1)
+    name = rng.choice(["query", "key", "value", "grad"])
+    tensor = getattr(case, name)
+    is_bad = np.arange(tensor.shape[1]) == rng.integers(tensor.shape[1])
+    tensor[:, is_bad, :, 0] = rng.choice([np.nan, np.inf, -np.inf])
+    queries = (visible & (is_bad if name in ("key", "value") else is_bad[:, None])).any(2)
+    keys = (visible & queries[..., None]).any(1)
+    found = case.eagerly()
+    for got, want, is_reached in zip(found, wanted, [queries, queries, keys, keys], strict=True):
+        got[is_reached] = want[is_reached] = 0
+    assert_close(found, wanted, 10 * TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16], ids=arrays.dtype_name)
+def test_values_that_share_an_offset_cost_the_gradients_no_precision(dtype):
+    case = Case.random(np.random.default_rng(0), 2, 150, 150, 2, 2, 16, 16, dtype.as_numpy_dtype)
+    case.value = (case.value + np.float32(30)).astype(case.query.dtype)
+    case.bias = np.zeros(150, case.query.dtype)
+    rounding = 2.0**-9 if dtype == tf.bfloat16 else 2.0**-12
+    for got, want in zip(case.eagerly(), case.expected(), strict=True):
+        assert np.linalg.norm(np.float64(got) - want) < 1.5 * rounding * np.linalg.norm(want)

@@ -76,24 +76,13 @@ def test_each_iteration_of_a_batch_draws_as_it_would_alone():
         assert_close([each[i] for each in found], to_numpy(run(seed)))
 
 
-def test_higher_derivatives_raise_unless_portable():
-    x = tf.random.stateless_normal([1, 3, 1, 2], [0, 0])
+@pytest.mark.parametrize("rate", [0.01, 0.7])
+@pytest.mark.parametrize("seed", [(-5, 2**62), 42], ids=str)
+def test_every_mode_draws_what_the_kernel_does(mode, rate, seed):
+    wanted = weights(rate, seed, 70).numpy()
+    found = mode(lambda seed: weights(rate, seed, 70), np.int64(seed))
+    np.testing.assert_allclose(found, wanted, 1e-5)
 
-    def forward_mode():
-        with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
-            return accumulator.jvp(tw.dot_product_attention(x, x, x, dropout_rate=0.5, seed=[0, 1]))
 
-    def second_order():
-        with tf.GradientTape() as outer, tf.GradientTape() as inner:
-            outer.watch(x)
-            inner.watch(x)
-            first = inner.gradient(
-                tw.dot_product_attention(x, x, x, dropout_rate=0.5, seed=[0, 1]), x
-            )
-        return outer.gradient(first, x)
-
-    for derivative in forward_mode, second_order:
-        with pytest.raises(NotImplementedError, match="with dropout"):
-            derivative()
-        with tw.portable():
-            assert derivative().numpy().any()
+def test_one_integer_is_a_seed(form):
+    np.testing.assert_array_equal(weights(seed=42, side=8), weights(seed=[42, 0], side=8))

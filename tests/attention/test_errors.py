@@ -57,6 +57,12 @@ def test_shapes_that_show_only_at_run_time(mode, shapes):
         ({"mask": np.ones((1, 2, 4, 5, 5))}, SHAPE_ERRORS, "does not broadcast"),
         ({"bias": np.ones(4)}, SHAPE_ERRORS, "bias has shape"),
         ({"bias": tf.ones(5, tf.float64)}, TypeError, "bias has dtype float64"),
+        ({"bias": np.ones(5, bool)}, TypeError, "bias has dtype bool.*mask="),
+        ({"bias": [True] * 5}, TypeError, "bias has dtype bool.*mask="),
+        ({"bias": tf.ones(5, tf.bool)}, TypeError, "bias has dtype bool.*mask="),
+        ({"bias": np.array([1, 1, 0, 0, 0])}, TypeError, "integers of 0 and 1.*mask="),
+        ({"mask": [0, 0, 0, 0, -1e9]}, SHAPE_ERRORS, "as bias="),
+        ({"mask": (None, np.array([0, 0, 0, 0, -10_000]))}, SHAPE_ERRORS, "as bias="),
         ({"segment_ids": np.ones((2, 4), int)}, SHAPE_ERRORS, "segment_ids has shape"),
         ({"segment_ids": np.ones((3, 5), int)}, SHAPE_ERRORS, "segment_ids has shape"),
         ({"segment_ids": np.ones((2, 5))}, TypeError, "segment_ids has dtype float64"),
@@ -66,13 +72,45 @@ def test_shapes_that_show_only_at_run_time(mode, shapes):
         ({"dropout_rate": 1}, ValueError, "dropout_rate is 1"),
         ({"dropout_rate": np.nan}, ValueError, "dropout_rate is nan"),
         ({"dropout_rate": "a"}, TypeError, "dropout_rate"),
-        ({"dropout_rate": 0.5, "seed": 3}, ValueError, "Pass two integers"),
+        ({"dropout_rate": 0.5, "seed": [1, 2, 3]}, ValueError, "Pass one integer, or two"),
         ({"scale": [1.0, 2.0]}, ValueError, "scale has shape"),
     ],
 )
 def test_other_bad_arguments(form, options, error, message):
     with pytest.raises(error, match=message):
         tw.dot_product_attention(X, X, X, **options)
+
+
+@pytest.mark.parametrize("hidden", [np.float32(-1e9), np.float16(-np.inf), np.int32(-10_000)])
+def test_an_additive_mask_is_refused(mode, hidden):
+    mask = np.array([0, 0, 0, hidden, hidden], hidden.dtype)
+    with pytest.raises(SHAPE_ERRORS, match="as bias="):
+        mode(lambda x, mask: tw.dot_product_attention(x, x, x, mask=mask), X, mask)
+
+
+@pytest.mark.parametrize(
+    ("batch", "shape", "spellings"),
+    [
+        (4, (4, 5, 5), r"mask\[:, None\].*mask\[None\]"),
+        (5, (5, 5), r"mask\[:, None, None\].*mask\[None, None\]"),
+    ],
+    ids=["heads", "queries"],
+)
+def test_a_mask_that_may_be_meant_for_the_batch_is_refused(mode, batch, shape, spellings):
+    def attend(x, mask):
+        return tw.dot_product_attention(x, x, x, mask=mask)
+
+    padding = np.broadcast_to(np.arange(5) < 3, shape)
+    with pytest.raises(SHAPE_ERRORS, match=spellings):
+        mode(attend, X[[0] * batch], padding)
+    np.testing.assert_allclose(mode(attend, X, padding), X, 1e-6)
+
+
+@unbatched_modes
+def test_a_causal_mask_of_rank_2_is_never_in_doubt(mode):
+    x = np.random.default_rng(0).normal(size=(5, 5, 1, 2))
+    found = mode(lambda x, mask: tw.dot_product_attention(x, x, x, mask=mask), x, np.tri(5) > 0)
+    np.testing.assert_allclose(found, tw.dot_product_attention(x, x, x, is_causal=True))
 
 
 def test_bad_dtypes():

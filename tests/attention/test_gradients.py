@@ -38,8 +38,10 @@ def test_against_finite_differences(form, rate):
     check(lambda *inputs: attend(*inputs, dropout_rate=rate, seed=[1, 2]), INPUTS)
 
 
-def test_the_second_order(form):
-    check(tf.function(gradient_of(attend), autograph=False), INPUTS)
+@pytest.mark.parametrize("rate", [0, 0.3])
+def test_the_second_order(form, rate):
+    first = gradient_of(lambda *inputs: attend(*inputs, dropout_rate=rate, seed=[1, 2]))
+    check(tf.function(first, autograph=False), INPUTS)
 
 
 def test_the_second_order_of_self_attention():
@@ -53,15 +55,16 @@ def test_a_scale_that_is_a_tensor_has_a_gradient_that_padding_does_not_reach(for
 
 @pytest.mark.parametrize("jit", [None, True])
 def test_forward_mode(form, jit):
+    options = {"dropout_rate": 0.3, "seed": 7}
     directions = [tf.cos(each) for each in INPUTS]
 
     def derivative(*inputs):
         with tf.autodiff.ForwardAccumulator(list(inputs), directions) as accumulator:
-            return accumulator.jvp(attend(*inputs))
+            return accumulator.jvp(attend(*inputs, **options))
 
     run = derivative if jit is None else tf.function(derivative, jit_compile=jit, autograph=False)
     ends = [
-        attend(*(x + step * d for x, d in zip(INPUTS, directions, strict=True)))
+        attend(*(x + step * d for x, d in zip(INPUTS, directions, strict=True)), **options)
         for step in (1e-6, -1e-6)
     ]
     np.testing.assert_allclose(run(*INPUTS), (ends[0] - ends[1]) / 2e-6, atol=1e-8)

@@ -90,12 +90,74 @@ def test_arguments_as_people_pass_them(form):
     case.options["local_window_size"] = 1, 5
     q, k, v, ids = case.query, case.key, case.value, [[0, 1, 1]] * 2
     for inputs in (q, k, v), (q.tolist(), tf.Variable(k), v.astype(float)):
-        for mask in [1, 0, 2], (None, tf.constant([1.0, 0, 1])):
-            for segments in ids, ids[0], (ids, np.array(ids)), [tf.constant(ids)] * 2:
+        for mask in (
+            [1, 0, 2],
+            (True, False, True),
+            ((1, 0, 1),) * 3,
+            (None, tf.constant([1.0, 0, 1])),
+        ):
+            for segments in (
+                ids,
+                (0, 1, 1),
+                ((0, 1, 1),) * 2,
+                (ids, np.array(ids)),
+                [tf.constant(ids)] * 2,
+            ):
                 found = tw.dot_product_attention(
                     *inputs, 0, mask, segment_ids=segments, local_window_size=[1, None]
                 )
                 assert_close([found], case.expected()[:1], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "window", [np.array([1, 0]), tf.constant([1, 0]), np.int8([1, 0]).tolist()]
+)
+def test_a_window_may_be_an_array(form, window):
+    case = Case.random(np.random.default_rng(0))
+    case.options["local_window_size"] = window
+    assert_close(case.eagerly(), case.expected())
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16], ids=arrays.dtype_name)
+def test_a_float32_bias_is_not_rounded_to_a_half_type(form, dtype):
+    rng = np.random.default_rng(0)
+    case = Case.random(rng, dtype=dtype.as_numpy_dtype)
+    case.bias = np.float32(rng.normal(size=(5, 6)) - 3000)
+    found = case.eagerly()
+    assert [each.dtype for each in found] == [dtype.as_numpy_dtype] * 4 + [np.float32]
+    assert_close(found, case.expected(), 2e-2)
+    from_numpy = tw.dot_product_attention(case.query, case.key, case.value, np.float64(case.bias))
+    arrays.assert_same_bits(from_numpy, found[0])
+
+
+def test_an_infinite_value_reaches_only_the_queries_that_see_it(mode):
+    def run(value):
+        zeros = tf.zeros_like(value)
+        return tw.dot_product_attention(zeros, zeros, value, segment_ids=[[0, 1, 2, 3, 3]])
+
+    value = np.float32([1, np.inf, -np.inf, np.inf, -np.inf]).reshape(1, 5, 1, 1)
+    np.testing.assert_array_equal(mode(run, value).ravel(), [1, np.inf, -np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("name", ["query", "key", "value", "grad"])
+def test_a_nan_stays_in_its_segment(mode, name):
+    case = Case.random(np.random.default_rng(0), t=6)
+    case.bias, case.segment_ids = np.zeros((6, 6)), (np.array([[0, 0, 0, 1, 1, 1]] * 2),) * 2
+    wanted = case.expected()
+    getattr(case, name)[:, 4] = np.nan
+    found = mode(case.run, *case.arrays())
+    assert np.isnan(found[1][:, 4]).all()
+    assert_close(*([t[:, :3] for t in each] for each in (found, wanted)))
+
+
+def test_a_check_of_numerics_passes_beside_a_query_that_sees_nothing():
+    case = Case.random(np.random.default_rng(0))
+    case.masks = (np.arange(5)[:, None] < 2,)
+    tf.debugging.enable_check_numerics()
+    try:
+        assert_close(case.eagerly(), case.expected())
+    finally:
+        tf.debugging.disable_check_numerics()
 
 
 def test_static_shapes_are_kept_and_portable_graphs_are_stock(form):

@@ -1,5 +1,7 @@
 """Inside `tw.portable()`, functions convert to TFLite's built-in ops and keep their values."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -364,3 +366,18 @@ def test_attention_with_grouped_heads(dynamic):
         ]
 
     check(function, expected, *calls, dynamic=dynamic, compare=assert_close)
+
+
+def test_attention_with_unknown_heads_and_depth():
+    rng, calls = np.random.default_rng(0), []
+    for heads, depth in ((4, 2, 2), 3), ((3, 3, 3), 5):
+        calls.append([rng.normal(size=(2, 5, each, depth)).astype("f4") for each in heads])
+
+    def expected(query, key, value):
+        key, value = (np.repeat(each, query.shape[2] // key.shape[2], 2) for each in (key, value))
+        scores = np.einsum("bthd,bshd->bhts", query, key) / np.float32(query.shape[3] ** 0.5)
+        weights = np.tril(np.exp(scores))
+        return np.einsum("bhts,bshd->bthd", weights / weights.sum(3, keepdims=True), value)
+
+    function = functools.partial(tw.dot_product_attention, is_causal=True)
+    check(function, expected, *calls, dynamic=4, compare=assert_close)

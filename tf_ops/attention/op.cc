@@ -126,7 +126,8 @@ TF_WHERE_DEFINE_ATTENTION("TfWhere>MaskedAttention", AttentionPass::kForward)
         R"doc(output: Has the shape [batch, T, heads, value_depth]. A query that sees nothing
   gives zeros.
 statistics: For the gradients, of the shape [batch, T, heads, 2]: each query's
-  greatest score, and the sum of e^(score - greatest). It has no gradient.
+  greatest score, and the sum of e^(score - greatest). Both are 0 for a query
+  that sees nothing. It has no gradient.
 )doc"));
 
 TF_WHERE_DEFINE_ATTENTION_GRAD("TfWhere>MaskedAttentionGrad",

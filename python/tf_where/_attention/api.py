@@ -26,31 +26,34 @@ def dot_product_attention(
     """`softmax(scale * query . key + bias, where=visible) . value`, with no stored scores.
 
     Query `i` sees key `j` if every argument that is given allows it. Time follows the visible
-    pairs, and memory is linear in the lengths. A query that sees nothing gives zeros. It may hold
-    NaN, and so may a key or a value that no query sees.
+    pairs, and memory is linear in the lengths. A query that sees nothing gives zeros. What a query
+    does not see never reaches its result or its gradient, even a NaN.
 
     Args:
         query: Floats of the shape `[batch, T, heads, depth]`.
         key: `[batch, S, kv_heads, depth]`, where `kv_heads` divides `heads`.
         value: `[batch, S, kv_heads, value_depth]`.
-        bias: It broadcasts to `[batch, heads, T, S]`, and may hold -inf.
-        mask: It broadcasts as `bias` does, and allows what is true. A tuple means all of its masks.
+        bias: It broadcasts to `[batch, heads, T, S]`, and may hold -inf. Beside a half type, it
+            may be float32.
+        mask: It broadcasts as `bias` does, and allows what is true. A tuple of tensors, arrays or
+            lists means all of them.
         scale: A scalar; by default `depth ** -0.5`.
         is_causal: Allows `j <= i`.
         local_window_size: `(left, right)` allows `i - left <= j <= i + right`, where None is no
             limit. An int is both.
         segment_ids: Allows equal ids. One `[batch, T]` tensor, or a pair for queries and keys.
         dropout_rate: The share of the weights to drop. The others grow by `1 / (1 - rate)`.
-        seed: Two integers, as in `tf.random.stateless_uniform`. None draws them on each call.
+        seed: Two integers, as in `tf.random.stateless_uniform`, or one, which means `[seed, 0]`.
+            None draws them on each call.
         name: A name for the op.
 
     Returns:
         A tensor of the shape `[batch, T, heads, value_depth]`.
 
     Raises:
-        TypeError: If the dtypes differ, or are not floats.
-        ValueError: While tracing, if the shapes do not fit. In eager mode and from a kernel, that
-            is a `tf.errors.InvalidArgumentError`.
+        TypeError: If the dtypes differ or are not floats, or `bias` holds bools.
+        ValueError: While tracing, if the shapes do not fit, or `mask` is additive or may be meant
+            in two ways. In eager mode and at run time, that is a `tf.errors.InvalidArgumentError`.
 
     Example:
         >>> zeros = tf.zeros([1, 3, 1, 1])
@@ -60,7 +63,7 @@ def dot_product_attention(
         >>> result.numpy().ravel()
         array([2., 3., 3.], dtype=float32)
     """
-    problem = arguments.to_problem(
+    problem, dtype = arguments.to_problem(
         query,
         key,
         value,
@@ -73,7 +76,8 @@ def dot_product_attention(
         dropout_rate,
         seed,
     )
-    return native.attend.on(problem.query.dtype)(problem, name)[0]
+    result, _ = native.attend.on(problem.query.dtype)(problem, name)
+    return result if result.dtype == dtype else tf.cast(result, dtype)
 
 
 def runs_native(dtype: tf.DType) -> bool:
@@ -94,7 +98,7 @@ def attend_and_tell(
     seed: TensorLike | None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The result, and whether each query sees anything, as `[batch, T, heads, 1]`."""
-    problem = arguments.to_problem(
+    problem, _ = arguments.to_problem(
         query, key, value, None, masks, scale, is_causal, window, None, rate, seed
     )
     result, statistics = native.attend.on(query.dtype)(problem)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_where._attention import stock
-from tf_where._attention.problem import FUNCTION, Problem
+from tf_where._attention.problem import Problem
 from tf_where._core import _dtypes, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
@@ -23,6 +23,8 @@ _SCALE, _SEEDS, _BIAS = 3, 4, 5
 @twin_of(stock.attend, OnGpu.NEVER, _dtypes.REAL)
 def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
     """The result, and numbers whose last for each query is 0 if that sees nothing."""
+    if p.scale.dtype != tf.float64:
+        p = p._replace(scale=tf.cast(p.scale, tf.float64))
     result, statistics = ops.tf_where_masked_attention(*p.inputs, *p.attrs, name=name)
     return result, statistics
 
@@ -45,7 +47,7 @@ def _padded(op: tf.Operation, results: Gradients) -> Gradients:
 
 @tf.RegisterGradient(_FORWARD)
 def _gradient(op: tf.Operation, grad: tf.Tensor, _: tf.Tensor | None) -> Gradients:
-    """Always native, since only the kernel can draw its dropout again."""
+    """Always native, since it starts from the kernel's statistics."""
     p, _ = _unpack(op, op.inputs)
     grad = tf.zeros_like(op.outputs[0]) if grad is None else tf.convert_to_tensor(grad)
     arguments = *p.inputs, *op.outputs, grad, *p.attrs
@@ -61,11 +63,6 @@ def _second_gradient(op: tf.Operation, *outer: tf.Tensor | None) -> Gradients:
     """Higher derivatives, and so forward mode, come from the stock form."""
     # The tape would add up the gradients of inputs that are one tensor.
     p, (*_, grad) = _unpack(op, [tf.identity(each) for each in op.inputs])
-    if p.dropout_rate > 0:
-        raise NotImplementedError(
-            f"{FUNCTION}: with dropout, it has no second derivative and no forward mode. Call it "
-            "inside tw.portable(), or with dropout_rate=0."
-        )
     sources = [p.query, p.key, p.value, *p.bias]
     with tf.GradientTape(watch_accessed_variables=False) as second:
         second.watch([*sources, grad])

@@ -4,6 +4,7 @@ import functools
 
 import tensorflow as tf
 
+from tf_where._attention import dropout, products
 from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES, Problem
 from tf_where._core import _checks, _dtypes, _shapes
 from tf_where._reductions import stock as reductions
@@ -39,6 +40,14 @@ def _visible(p: Problem, sides: list[int | tf.Tensor]) -> tf.Tensor:
     return functools.reduce(tf.logical_and, masks) if masks else tf.ones([1, 1, 1, 1], tf.bool)
 
 
+def _pairs_positions(p: Problem) -> bool:
+    """Whether two queries that see anything may differ in which keys they see."""
+    has_both_sides = any(1 not in each.shape.as_list()[2:] for each in p.masks)
+    return p.query.shape[1] != 1 and bool(
+        has_both_sides or p.segment_ids or p.left >= 0 or p.right >= 0
+    )
+
+
 def _by_head(tensor: tf.Tensor, heads: int | tf.Tensor) -> tf.Tensor:
     """[batch, heads, length, depth], in the dtype of the arithmetic."""
     if tensor.dtype in _dtypes.HALF:
@@ -47,7 +56,11 @@ def _by_head(tensor: tf.Tensor, heads: int | tf.Tensor) -> tf.Tensor:
     if isinstance(heads, int) and tensor.shape[1] == heads:
         return tensor
     batch, own, length, depth = (_shapes.dim(tensor, axis) for axis in range(4))
-    repeats = heads // _shapes.at_least_one(own)
+    if _shapes.is_known([heads, own]):
+        repeats = heads // _shapes.at_least_one(own)
+    else:  # TFLite cannot divide int64.
+        wanted, found = (tf.cast(each, tf.int32) for each in (heads, own))
+        repeats = tf.cast(wanted // tf.maximum(found, 1), tf.int64)
     tiled = tf.tile(tf.expand_dims(tensor, 2), _shapes.as_sizes([1, 1, repeats, 1, 1]))
     return _shapes.reshape(tiled, [batch, heads, length, depth])
 
@@ -67,15 +80,20 @@ def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
     is_seen = tf.expand_dims(tf.reduce_any(visible, 2), 3)
     key, value = (_zero_unless(is_seen, each) for each in (key, value))
 
-    scores = tf.matmul(query * tf.cast(p.scale, query.dtype), key, transpose_b=True)
+    dots, weighted_sums = functools.partial(tf.matmul, transpose_b=True), tf.matmul
+    if _pairs_positions(p):
+        ones = tf.cast(visible, query.dtype) * tf.ones(_shapes.as_sizes(sides[2:]), query.dtype)
+        dots = functools.partial(products.dots, visible=ones)
+        weighted_sums = functools.partial(products.weighted_sums, visible=ones)
+
+    scores = dots(query * tf.cast(p.scale, query.dtype), key)
     for bias in p.bias:
         scores += _checks.aligned_to(sides, tf.cast(bias, scores.dtype), FUNCTION, "bias", SCORES)
     weights = reductions.reduce(scores, visible, (3,), tf.zeros([], scores.dtype), "softmax", False)
     sees_any = tf.reduce_any(tf.not_equal(weights, 0), 3, keepdims=True)
     if p.dropout_rate > 0:
-        draws = tf.random.stateless_uniform(_shapes.as_sizes(sides), p.seeds[0])
-        weights = _zero_unless(draws >= p.dropout_rate, weights / (1 - p.dropout_rate))
-    result = tf.cast(_zero_unless(sees_any, tf.matmul(weights, value)), p.query.dtype)
+        weights = dropout.apply(weights, sides, p.seeds, p.dropout_rate)
+    result = tf.cast(_zero_unless(sees_any, weighted_sums(weights, value)), p.query.dtype)
     result = tf.transpose(result, [0, 2, 1, 3], name=name)
     result.set_shape(p.query.shape[:3].concatenate(p.value.shape[3:]))
     return result, tf.cast(tf.transpose(sees_any, [0, 2, 1, 3]), tf.float32)

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "tf_ops/attention/cpu/attention.h"
-#include "tf_ops/attention/cpu/score_grads.h"
+#include "tf_ops/attention/cpu/means.h"
 
 namespace tf_where::cpu {
 namespace {
@@ -96,13 +96,13 @@ class Turn {
 template <typename S>
 class Differentiator {
  public:
-  Differentiator(const Context<S>& context, const KeySums<S>& dkey,
-                 const KeySums<S>& dvalue)
+  Differentiator(const Context<S>& context, const Means<S>& means,
+                 const KeySums<S>& dkey, const KeySums<S>& dvalue)
       : context_(context),
         args_(context.args),
         all_dkeys_(dkey),
         all_dvalues_(dvalue),
-        source_(context),
+        source_(context, means.data()),
         dqueries_(context, args_.depth),
         dkeys_(context, kTileKeys, args_.depth),
         dvalues_(context, kTileKeys, args_.value_depth) {}
@@ -119,7 +119,7 @@ class Differentiator {
     dqueries_.PanelsToRows(block.lanes);
     for (int64_t i = 0; i < block.lanes; ++i) {
       const int64_t row = block.RowOf(i, args_);
-      // Its panel may have met a NaN that only other queries see.
+      // A bias of -inf may have hidden a NaN from it.
       if (args_.statistics[2 * row + 1] == 0) dqueries_.rows.SetZero(i, 1);
       context_.loops.round(dqueries_.rows.Row(i), args_.depth,
                            static_cast<S>(args_.scale),
@@ -137,19 +137,23 @@ class Differentiator {
     const int64_t keys = scorer.seen_keys();
     dkeys_.SetZero(0, keys);
     dvalues_.SetZero(0, keys);
-    source_.ForEachPanel([&](const ScorePanel<S>& panel, int64_t lane,
-                             int64_t key) {
-      const Matrix<S> weights = {panel.scores, kPanelQueries};
-      const Matrix<S>& grads = source_.score_grads();
-      scorer.Multiply({panel.keys, panel.lanes, args_.value_depth,
-                       weights.AsIs(), source_.grads().From(lane),
-                       dvalues_.From(key), true});
-      scorer.Multiply({panel.keys, panel.lanes, args_.depth, grads.AsIs(),
-                       scorer.queries().From(lane), dkeys_.From(key), true});
-      scorer.Multiply({args_.depth, panel.keys, panel.lanes,
-                       scorer.keys().From(key).Transposed(), grads,
-                       dqueries_.Panel(lane), true});
-    });
+    source_.ForEachPanel(
+        [&](const ScorePanel<S>& panel, int64_t lane, int64_t key) {
+          const Matrix<S> weights = {panel.scores, kPanelQueries};
+          const Matrix<S>& grads = source_.score_grads();
+          scorer.MultiplyPairs(
+              panel, PairsIn::kLeft,
+              {panel.keys, panel.lanes, args_.value_depth, weights.AsIs(),
+               source_.grads().From(lane), dvalues_.From(key), true});
+          scorer.MultiplyPairs(
+              panel, PairsIn::kLeft,
+              {panel.keys, panel.lanes, args_.depth, grads.AsIs(),
+               scorer.queries().From(lane), dkeys_.From(key), true});
+          scorer.MultiplyPairs(panel, PairsIn::kRight,
+                               {args_.depth, panel.keys, panel.lanes,
+                                scorer.keys().From(key).Transposed(), grads,
+                                dqueries_.Panel(lane), true});
+        });
 
     turn.WaitFor(tile + 1);
     for (int64_t k = 0; k < keys; ++k) {
@@ -176,6 +180,7 @@ template <typename S>
 void AttendBackward(const AttentionArgs& args, const Workers& workers) {
   const Context<S> context(args, workers);
   const Blocks& blocks = context.blocks;
+  const Means<S> means(context);
   const KeySums<S> dkey(context, args.dkey, args.depth);
   const KeySums<S> dvalue(context, args.dvalue, args.value_depth);
   std::pmr::vector<std::atomic<int64_t>> progress(blocks.count(),
@@ -186,7 +191,7 @@ void AttendBackward(const AttentionArgs& args, const Workers& workers) {
       std::min<int64_t>(blocks.series(), int64_t{2} * workers.threads);
   ParallelTasks(
       workers, blocks.count(), 2 * context.BlockCost(), [&](TaskQueue& tasks) {
-        Differentiator<S> differentiator(context, dkey, dvalue);
+        Differentiator<S> differentiator(context, means, dkey, dvalue);
         while (const auto task = tasks.Next()) {
           const int64_t first =
               *task / (abreast * blocks.per_series()) * abreast;

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "tf_ops/attention/cpu/attention.h"
-#include "tf_ops/attention/cpu/score_grads.h"
+#include "tf_ops/attention/cpu/means.h"
 
 namespace tf_where::cpu {
 namespace {
@@ -34,10 +34,10 @@ struct Cut {
 template <typename S>
 class BiasDifferentiator {
  public:
-  explicit BiasDifferentiator(const Context<S>& context)
+  BiasDifferentiator(const Context<S>& context, const Means<S>& means)
       : context_(context),
         args_(context.args),
-        source_(context),
+        source_(context, means.data()),
         sums_(context, kTileKeys, kBlockQueries),
         rows_(context, kBlockQueries, kTileKeys) {}
 
@@ -86,6 +86,7 @@ class BiasDifferentiator {
 template <typename S>
 void AttendBackwardToBias(const AttentionArgs& args, const Workers& workers) {
   const Context<S> context(args, workers);
+  const Means<S> means(context);
   const int64_t lanes = context.blocks.lanes();
   const Cut cuts[] = {{args, kBatch, 1},
                       {args, kHeads, 1},
@@ -96,7 +97,7 @@ void AttendBackwardToBias(const AttentionArgs& args, const Workers& workers) {
   const int64_t cost =
       context.BlockCost() * CeilDiv(context.blocks.count(), count);
   ParallelTasks(workers, count, cost, [&](TaskQueue& tasks) {
-    BiasDifferentiator<S> differentiator(context);
+    BiasDifferentiator<S> differentiator(context, means);
     while (auto task = tasks.Next()) {
       const int64_t tile = cuts[kKeys].Take(*task).first / kTileKeys;
       const auto queries = cuts[kQueries].Take(*task);

@@ -53,15 +53,18 @@ class Averager {
     const Matrix<S> values = scorer_.values().From(key);
     if (!scorer_.has_few_queries()) {
       loops.scale_rows(sums_.Panel(lane), depth_, panel.lanes, rescale);
-      scorer_.Multiply({depth_, panel.keys, panel.lanes, values.Transposed(),
-                        weights, sums_.Panel(lane), true});
+      scorer_.MultiplyPairs(
+          panel, PairsIn::kRight,
+          {depth_, panel.keys, panel.lanes, values.Transposed(), weights,
+           sums_.Panel(lane), true});
       return;
     }
     for (int64_t i = 0; i < panel.lanes; ++i) {
       for (int64_t d = 0; d < depth_; ++d) sums_.rows.Row(i)[d] *= rescale[i];
     }
-    scorer_.Multiply({panel.lanes, panel.keys, depth_, weights.Transposed(),
-                      values, sums_.rows, true});
+    scorer_.MultiplyPairs(panel, PairsIn::kLeftTransposed,
+                          {panel.lanes, panel.keys, depth_,
+                           weights.Transposed(), values, sums_.rows, true});
   }
 
   const Context<S>& context_;
@@ -76,7 +79,8 @@ template <typename S>
 void WriteRow(const Context<S>& context, int64_t row, S top, S total,
               const S* sums) {
   const AttentionArgs& args = context.args;
-  args.statistics[2 * row] = top;
+  // A check of numerics would stop at the -inf of a query that sees nothing.
+  args.statistics[2 * row] = total == 0 ? 0 : top;
   args.statistics[2 * row + 1] = total;
   uint8_t* output = context.RowIn(args.output, row, args.value_depth);
   if (total == 0) {

@@ -82,6 +82,9 @@ struct AttentionLoops {
   void (*dots)(Matrix<S> matrix, int64_t rows, const S* vector, int64_t size,
                S* out, int64_t stride, Prefetcher& prefetcher);
   void (*multiply)(const Product<S>& product, Prefetcher& prefetcher);
+  // Whether the sum of all squares is finite. A dot product of two such rows
+  // is then finite too. The padding must be zero.
+  bool (*is_bounded)(Matrix<S> matrix, int64_t rows, int64_t size);
 
   // Adds the bias, and sets what is hidden to -inf.
   void (*hide)(const ScorePanel<S>& panel);

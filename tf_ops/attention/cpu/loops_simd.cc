@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "tf_ops/attention/cpu/loops.h"
 
@@ -69,6 +70,21 @@ void Dots(Matrix<S> matrix, int64_t rows, const S* vector, int64_t size, S* out,
   }
 }
 
+template <typename S>
+bool IsBounded(Matrix<S> matrix, int64_t rows, int64_t size) {
+  const hn::ScalableTag<S> d;
+  auto total = hn::Zero(d);
+  for (int64_t i = 0; i < rows; ++i) {
+    auto sum = hn::Zero(d);
+    for (int64_t k = 0; k < size; k += hn::MaxLanes(d)) {
+      const auto values = hn::LoadU(d, matrix.Row(i) + k);
+      sum = hn::MulAdd(values, values, sum);
+    }
+    total = hn::Add(total, sum);
+  }
+  return std::isfinite(hn::ReduceSum(d, total));
+}
+
 uint64_t MaskBits(const uint8_t* bytes, int64_t size) {
   const hn::CappedTag<uint8_t, 32> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
@@ -85,10 +101,9 @@ uint64_t MaskBits(const uint8_t* bytes, int64_t size) {
 template <typename S>
 AttentionLoops<S> FindLoops(FloatType type) {
   using Steps = PanelSteps<S>;
-  AttentionLoops<S> loops = {Steps::kLanes,  Widen<S, S>,
-                             Round<S, S>,    Add<S>,
-                             ScaleRows<S>,   Dots<S>,
-                             Multiply<S>,    Steps::Hide,
+  AttentionLoops<S> loops = {Steps::kLanes,  Widen<S, S>,           Round<S, S>,
+                             Add<S>,         ScaleRows<S>,          Dots<S>,
+                             Multiply<S>,    IsBounded<S>,          Steps::Hide,
                              Steps::Softmax, Steps::SoftmaxGradient};
   WithFloatType(type, [&](auto value) {
     using T = decltype(value);

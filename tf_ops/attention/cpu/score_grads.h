@@ -5,6 +5,7 @@
 #define TF_OPS_ATTENTION_CPU_SCORE_GRADS_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "tf_ops/attention/cpu/scorer.h"
@@ -14,9 +15,11 @@ namespace tf_where::cpu {
 template <typename S>
 class ScoreGrads {
  public:
-  explicit ScoreGrads(const Context<S>& context)
+  // `means` are those of means.h.
+  ScoreGrads(const Context<S>& context, const S* means)
       : context_(context),
         args_(context.args),
+        means_(means),
         scorer_(context),
         grads_(context, args_.value_depth),
         output_(context, 1, args_.value_depth),
@@ -46,6 +49,10 @@ class ScoreGrads {
                             grads_.Panel(lane), score_grads_, false});
           loops.softmax_gradient(panel, top_ + lane, mean_ + lane,
                                  score_grads_.data);
+          if (scorer_.is_careful()) {
+            SetHiddenZero(panel, panel.scores);
+            SetHiddenZero(panel, score_grads_.data);
+          }
           fn(panel, lane, key);
         });
   }
@@ -71,16 +78,27 @@ class ScoreGrads {
       }
       context_.Widen(args_.grad, row, args_.sides[kHeads], depth,
                      context_.boost / total, grads_.rows.Row(i));
+      if (means_ != nullptr) {
+        mean_[i] = means_[row] / total;
+        continue;
+      }
       context_.Widen(args_.output, row, args_.sides[kHeads], depth,
                      1 / context_.boost, output_.data);
       loops.dots(output_, 1, grads_.rows.Row(i), depth, mean_ + i, 0,
                  scorer_.prefetcher());
     }
     grads_.RowsToPanels(block_.lanes);
+    const auto is_finite = [](S mean) { return std::isfinite(mean); };
+    if (!std::all_of(mean_, mean_ + block_.lanes, is_finite) ||
+        !loops.is_bounded(grads_.rows, block_.lanes, depth) ||
+        !loops.is_bounded(scorer_.queries(), block_.lanes, args_.depth)) {
+      scorer_.SetUnbounded();
+    }
   }
 
   const Context<S>& context_;
   const AttentionArgs& args_;
+  const S* means_;
   Scorer<S> scorer_;
   BlockVectors<S> grads_;
   Buffer<S> output_;

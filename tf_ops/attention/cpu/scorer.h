@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "tf_ops/attention/cpu/context.h"
+#include "tf_ops/attention/cpu/pairs.h"
 
 namespace tf_where::cpu {
 
@@ -27,6 +29,7 @@ class Scorer {
   void Start(const Block& block) {
     block_ = block;
     has_queries_ = false;
+    is_block_bounded_ = true;
     prefetcher_.Clear();
     std::fill(visible_ + block.lanes,
               visible_ + RoundUp(block.lanes, kPanelQueries), 0);
@@ -40,6 +43,7 @@ class Scorer {
     if (!has_queries_) LoadQueries();
     first_key_ = tile * kTileKeys;
     count_ = 0;
+    is_tile_bounded_.reset();
     const uint64_t seed = args_.drop_below > 0 ? Seed(0) : 0;
     for (uint64_t rest = seen_; rest != 0; rest &= rest - 1, ++count_) {
       places_[count_] = static_cast<uint8_t>(__builtin_ctzll(rest));
@@ -58,6 +62,16 @@ class Scorer {
   void Multiply(const Product<S>& product) {
     context_.loops.multiply(product, prefetcher_);
   }
+  // Adds a product over the pairs of a panel.
+  void MultiplyPairs(const ScorePanel<S>& panel, PairsIn pairs,
+                     const Product<S>& product) {
+    if (is_careful_) return AddVisibleTerms(panel, pairs, product);
+    Multiply(product);
+  }
+  // Whether a zero weight would not keep a hidden pair of this panel out.
+  bool is_careful() const { return is_careful_; }
+  // Says that the block's own numbers may not be finite.
+  void SetUnbounded() { is_block_bounded_ = false; }
   Prefetcher& prefetcher() { return prefetcher_; }
 
   // Calls `fn(panel, its first lane in the block, its first packed key)` for
@@ -73,7 +87,8 @@ class Scorer {
       const int64_t padded = RoundUp(lanes, context_.loops.lanes);
       uint64_t any = 0;
       uint64_t all = seen_;
-      for (int64_t i = 0; i < padded; ++i) {
+      const int64_t queries = std::min(padded, block_.lanes - lane);
+      for (int64_t i = 0; i < queries; ++i) {
         any |= visible[i];
         all &= visible[i];
       }
@@ -86,11 +101,12 @@ class Scorer {
           __builtin_popcountll(span),
           lanes,
           places_ + key,
-          all == span ? nullptr : visible,
+          all == span && queries == padded ? nullptr : visible,
           args_.biases > 0 ? LoadBias(lane, lanes) : nullptr,
           args_.drop_below > 0 ? lane_seeds_ + lane : nullptr,
           key_seeds_ + key,
           static_cast<uint32_t>(args_.drop_below)};
+      is_careful_ = all != span && !(is_block_bounded_ && IsTileBounded());
       Score(panel, lane, key);
       fn(panel, lane, key);
     }
@@ -122,6 +138,17 @@ class Scorer {
     const int64_t* pair = args_.seed + block_.batch / share * 2;
     return Mix(Mix(Mix(Mix(0, pair[0]), pair[1]), block_.batch % share),
                stream);
+  }
+
+  // Only a gradient multiplies the keys by the pairs.
+  bool IsTileBounded() {
+    if (!is_tile_bounded_) {
+      const auto is_bounded = context_.loops.is_bounded;
+      is_tile_bounded_ = is_bounded(values_, count_, args_.value_depth) &&
+                         (args_.Is(AttentionPass::kForward) ||
+                          is_bounded(keys_, count_, args_.depth));
+    }
+    return *is_tile_bounded_;
   }
 
   // The rows of the seen keys.
@@ -215,6 +242,8 @@ class Scorer {
   Prefetcher prefetcher_;
   Block block_ = {};
   bool has_queries_ = false;
+  bool is_block_bounded_ = true;
+  bool is_careful_ = false;
   uint64_t visible_[kBlockQueries] = {};
   uint32_t lane_seeds_[kBlockQueries] = {};
 
@@ -222,6 +251,7 @@ class Scorer {
   int64_t first_key_ = 0;
   Matrix<S> keys_ = {};
   Matrix<S> values_ = {};
+  std::optional<bool> is_tile_bounded_;
   uint64_t seen_ = 0;
   int64_t count_ = 0;
   uint8_t places_[kTileKeys] = {};
