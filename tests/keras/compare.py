@@ -1,13 +1,15 @@
 """Compares a fused model with what it gave before."""
 
+import collections
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import native_ops, to_numpy
+from tests.modes import to_numpy
 
-ATTENTION = "TfWhere>MaskedAttention"
+ATTENTION, SOFTMAX = "TfWhere>MaskedAttention", "softmax"
 # Right padding, left padding, holes, no padding, and nothing but padding.
 VALID = np.array(
     [[1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1], [1, 0, 1, 1, 0, 1], [1] * 6, [0] * 6], bool
@@ -54,8 +56,8 @@ def assert_close(found, wanted, tolerance=1e-4):
     pairs = list(zip(*map(tf.nest.flatten, (found, wanted)), strict=True))
     for got, want in pairs:
         got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
-        atol = tolerance * max(1, np.nanmax(np.abs(want)))
-        np.testing.assert_allclose(got, want, 0, atol, strict=True)
+        atol = tolerance * max(1, np.max(np.abs(want)))
+        np.testing.assert_allclose(got, want, 0, atol, equal_nan=False, strict=True)
 
 
 def ops_of(model, inputs, **options):
@@ -64,23 +66,43 @@ def ops_of(model, inputs, **options):
     return traced.get_concrete_function(tensors).graph
 
 
-def check_fused(model, inputs, jit=None, tolerance=1e-4, **options):
-    """Returns the report."""
+def kernels_of(model, inputs, **options):
+    """How often a traced call runs attention and softmax on the kernels."""
+    kinds = [
+        op.get_attr("reduction").decode() if op.type == "TfWhere>MaskedReduce" else op.type
+        for op in ops_of(model, inputs, **options).get_operations()
+    ]
+    return collections.Counter(kind for kind in kinds if kind in (ATTENTION, SOFTMAX))
+
+
+def skips_padding(model, inputs, **options):
+    """Whether a traced call takes the valid tokens out of the batch."""
+    operations = ops_of(model, inputs, **options).get_operations()
+    return any(op.type == "TfWhere>BooleanMask" for op in operations)
+
+
+def assert_skips_padding(model, inputs):
+    assert skips_padding(model, inputs)
+
+
+def check_fused(model, inputs, jit=None, tolerance=1e-4, attentions=1, softmaxes=0, **options):
+    """The caller says how many of each kernel must run. Returns the report."""
     wanted = observe(randomized(model), inputs, **options)
     report = tw.keras.fuse(model)
     assert_close(observe(model, inputs, jit=jit, **options), wanted, tolerance)
-    assert bool(native_ops(ops_of(model, inputs, **options))) == bool(report.fused)
+    kernels = kernels_of(model, inputs, **options)
+    assert (kernels[ATTENTION], kernels[SOFTMAX]) == (attentions, softmaxes)
+    assert bool(report.fused) == bool(attentions or softmaxes)
     return report
 
 
-def check_packed(model, inputs, valid=VALID, jit=None, tolerance=1e-4, **options):
-    """Returns the report."""
+def check_packed(model, inputs, valid=VALID, jit=None, tolerance=1e-4, skips=True, **options):
+    """The caller says whether the model `skips` its padding. Returns the report."""
     outputs, gradients = observe(randomized(model), inputs, valid, **options)
     report = tw.keras.fuse(model, skip_padding=True)
-    wanted = masked(outputs, valid) if report.packed else outputs, gradients
+    wanted = masked(outputs, valid) if skips else outputs, gradients
     assert_close(observe(model, inputs, valid, jit, **options), wanted, tolerance)
-    packs = "TfWhere>BooleanMask" in native_ops(ops_of(model, inputs, **options))
-    assert packs == bool(report.packed)
+    assert skips_padding(model, inputs, **options) == bool(report.packed) == skips
     return report
 
 

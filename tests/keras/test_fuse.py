@@ -13,6 +13,7 @@ from tests import processes
 from tests.keras import compare
 from tests.keras.compare import ATTENTION, TOKENS, VALID, check_fused
 from tests.modes import native_ops
+from tests.together import test_tflite
 from tf_where.keras import _self_check
 
 X = np.random.default_rng(0).normal(size=(5, 6, 8)).astype(np.float32)
@@ -72,14 +73,83 @@ def test_cross_attention_by_a_shared_layer(dropout, jit):
     model = keras.Model(
         inputs, [attention(a, b, layers.Dense(8)(b)), attention(b, a, use_causal_mask=True)]
     )
-    check_fused(model, [TOKENS, TOKENS[::-1, :4]], jit)
+    check_fused(model, [TOKENS, TOKENS[::-1, :4]], jit, attentions=2)
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"], indirect=True)
+@pytest.mark.parametrize(
+    ("policy", "tolerance"),
+    [("mixed_float16", 3e-3), ("mixed_bfloat16", 2e-2), ("float64", 1e-6)],
+    indirect=["policy"],
+)
 @both_paths
-def test_other_precisions(policy, dropout):
-    model = on_tokens(KINDS["multi_head"](dropout=dropout))
-    check_fused(model, TOKENS, tolerance=0.1 if "mixed" in policy else 1e-6)
+def test_other_precisions(policy, tolerance, dropout):
+    def model():
+        return compare.randomized(on_tokens(KINDS["multi_head"](dropout=dropout)))
+
+    fused = model()
+    tw.keras.fuse(fused)
+    assert is_fused(fused)
+    found = compare.observe(fused, TOKENS)
+    keras.config.set_dtype_policy("float32")  # The stock model's own rounding is no standard.
+    compare.assert_close(found, compare.observe(model(), TOKENS), tolerance)
+
+
+@pytest.mark.parametrize("floatx", ["bfloat16", "float16", "float64"])
+def test_another_default_float_type(floatx, monkeypatch):
+    monkeypatch.setattr(_self_check, "problem", _self_check.problem.__wrapped__)
+    keras.config.set_floatx(floatx)
+    keras.config.set_dtype_policy(floatx)
+    try:
+        parts = layers.MultiHeadAttention(2, 4), layers.GroupQueryAttention(4, 4, 2)
+        x = keras.Input(X.shape[1:])
+        result = layers.Softmax()(parts[0](x, x) + parts[1](x, x), mask=X[:1] > 0)
+        model = keras.Model(x, result)
+        assert len(tw.keras.fuse(model).fused) == 3
+        assert compare.kernels_of(model, X) == {ATTENTION: 2, compare.SOFTMAX: 1}
+    finally:
+        keras.config.set_floatx("float32")
+        keras.config.set_dtype_policy("float32")
+
+
+@both_kinds
+@both_paths
+def test_arguments_that_are_no_tensors(make, dropout):
+    layer = make(dropout=dropout)
+    layer.build(X.shape, X.shape)
+    heads = np.float32(np.random.default_rng(0).normal(size=(5, 6, 4, 4)))
+
+    def observe():
+        return [
+            layer(X, X, attention_mask=PAIRS.tolist(), use_causal_mask=True),
+            layer(X, X, value_mask=VALID.tolist(), attention_mask=np.int32(PAIRS).tolist()),
+            layer._compute_attention(heads, heads, heads, PAIRS)[0],
+            layer._compute_attention(heads, heads, heads)[0],
+        ]
+
+    wanted = observe()
+    assert tw.keras.fuse(layer).fused
+    compare.assert_close(observe(), wanted)
+
+
+@both_kinds
+def test_a_dropout_of_everything(make):
+    model = compare.randomized(on_tokens(make(dropout=1.0)))
+    wanted = model(TOKENS, training=True)
+    check_fused(model, TOKENS)
+    compare.assert_close(model(TOKENS, training=True), wanted)
+
+
+@both_paths
+@pytest.mark.parametrize("skip_padding", [False, True])
+def test_a_model_of_any_length_converts_to_tflite(dropout, skip_padding):
+    model = compare.randomized(on_tokens(KINDS["multi_head"](dropout=dropout)))
+    wanted = model(TOKENS)
+    tw.keras.fuse(model, skip_padding=skip_padding)
+    with tw.portable():
+        lites = test_tflite.interpreters(tf.lite.TFLiteConverter.from_keras_model(model))
+    for lite in lites:
+        (found,) = test_tflite.run(lite, TOKENS)
+        compare.assert_close(found, compare.masked(wanted, VALID if skip_padding else None))
 
 
 @pytest.mark.parametrize("axis", [-1, 1, [1]])
@@ -89,7 +159,8 @@ def test_other_precisions(policy, dropout):
 def test_a_softmax_layer(axis, mask):
     x, allowed = keras.Input(X.shape[1:]), keras.Input(mask.shape[1:], dtype=mask.dtype.name)
     result = layers.Softmax(axis, name="softmax")(layers.Dense(8)(x), mask=allowed)
-    assert check_fused(keras.Model([x, allowed], result), [X, mask]).fused == ["softmax"]
+    report = check_fused(keras.Model([x, allowed], result), [X, mask], attentions=0, softmaxes=1)
+    assert report.fused == ["softmax"]
 
 
 class SelfAttention(layers.MultiHeadAttention):
@@ -133,13 +204,15 @@ def test_a_subclassed_model_and_a_subclass_that_only_wraps_the_call():
     ],
 )
 def test_what_cannot_be_proven_keeps_its_path(make, reason):
-    report = check_fused(Subclassed(make()), X[:, :, None] if "axes" in reason else X)
+    report = check_fused(Subclassed(make()), X[:, :, None] if "axes" in reason else X, attentions=0)
     assert not report.fused
     assert reason in str(report)
 
 
 def test_a_request_for_the_scores_gets_them():
-    report = check_fused(on_tokens(KINDS["multi_head"](), return_attention_scores=True), TOKENS)
+    report = check_fused(
+        on_tokens(KINDS["multi_head"](), return_attention_scores=True), TOKENS, attentions=0
+    )
     assert "scores" in report.skipped["attention"]
     model = on_tokens(attention := KINDS["multi_head"](sliding_window=3))
     wanted = attention(X, X, use_causal_mask=True, return_attention_scores=True)
@@ -283,4 +356,4 @@ def test_the_package_itself_needs_no_keras():
         import tf_where as tw
         print(int(tw.reduce_sum([1, 2], where=[0, 1])), "tf_where.keras" in sys.modules)
     """
-    assert processes.run_code(code).split() == ["2", "False"]
+    assert processes.run_code(code, is_fresh=True).split() == ["2", "False"]

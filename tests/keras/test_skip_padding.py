@@ -77,7 +77,7 @@ def test_a_mask_that_keras_loses_on_the_way_stays_lost():
 
 @pytest.mark.parametrize("policy", ["mixed_float16"], indirect=True)
 def test_mixed_precision(policy):
-    assert check_packed(encoder("keras"), TOKENS, tolerance=0.1).packed
+    assert check_packed(encoder("keras"), TOKENS, tolerance=1e-2).packed
 
 
 @pytest.mark.parametrize("masks", ["passed", "keras"])
@@ -92,12 +92,13 @@ def test_a_position_that_is_read_is_right_even_if_it_is_padding(masks, dropout, 
 
 def test_masked_pooling():
     model = encoder("keras", layers.GlobalAveragePooling1D(), first=True)
-    assert ("b_dense" in check_packed(model, TOKENS[:4], VALID[:4]).packed) == FOLLOWS_MASKS
+    report = check_packed(model, TOKENS[:4], VALID[:4], skips=FOLLOWS_MASKS)
+    assert ("b_dense" in report.packed) == FOLLOWS_MASKS
 
 
 def test_a_sequential_feed_forward_of_a_fixed_length():
     head = keras.Sequential([layers.Dense(4, "relu"), layers.Dropout(0.1)], name="head")
-    report = check_packed(encoder("keras", head, 6, first=True), TOKENS)
+    report = check_packed(encoder("keras", head, 6, first=True), TOKENS, skips=FOLLOWS_MASKS)
     assert ("head" in report.packed) == FOLLOWS_MASKS
 
 
@@ -116,7 +117,7 @@ def test_a_sequential_feed_forward_of_a_fixed_length():
     ],
 )
 def test_a_reader_of_the_padding_keeps_it(head):
-    report = check_packed(encoder(head=head, length=6), TOKENS)
+    report = check_packed(encoder(head=head, length=6), TOKENS, skips=False)
     assert not report.packed
     assert "may read that" in report.skipped["a"]
 
@@ -195,4 +196,4 @@ def test_a_subclassed_model_says_what_to_do():
         def call(self, tokens):
             return self.inner(tokens)
 
-    assert "pass that to fuse" in check_packed(Wrapper(), TOKENS).skipped["wrapper"]
+    assert "pass that to fuse" in check_packed(Wrapper(), TOKENS, skips=False).skipped["wrapper"]

@@ -27,7 +27,7 @@ def backbone(name, dropout=0.1, length=8):
 @both_paths
 @pytest.mark.parametrize("name", BACKBONES)
 def test_backbones(name, dropout):
-    report = check_fused(*backbone(name, dropout))
+    report = check_fused(*backbone(name, dropout), attentions=2)
     assert (len(report.fused), report.skipped) == (2, {})
 
 
@@ -67,7 +67,7 @@ def test_an_encoder_and_a_decoder(dropout):
     inputs = {f"encoder_{k}": v for k, v in INPUTS.items()} | {
         f"decoder_{k}": v[::-1, :4] for k, v in INPUTS.items()
     }
-    assert len(check_fused(model, inputs).fused) == 6
+    assert len(check_fused(model, inputs, attentions=6).fused) == 6
     wanted = model(inputs)
     assert not tw.keras.fuse(model, skip_padding=True).packed
     compare.assert_close(model(inputs), wanted)
@@ -92,7 +92,7 @@ def test_a_key_value_cache(dropout):
 
 def test_attention_of_its_own_gets_a_fused_softmax():
     model = keras_hub.models.LlamaBackbone(**SIZES, num_query_heads=2, num_key_value_heads=1)
-    assert len(check_fused(model, INPUTS).fused) == 2
+    assert len(check_fused(model, INPUTS, attentions=0, softmaxes=2).fused) == 2
 
 
 def test_a_decoder_builds_no_square_mask():

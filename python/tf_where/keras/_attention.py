@@ -9,9 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_where._attention import api as attention
+from tf_where._core import _shapes
+from tf_where._core._types import Size
 from tf_where._reductions.api import reduce_mean
 from tf_where._where import where_v2
 from tf_where.keras import _packing, _patches, _projections
@@ -27,6 +30,7 @@ _METHODS = (
     "_compute_sliding_window_mask",
     "_masked_softmax",
 )
+_INPUTS = "query", "key", "value"
 _TOKEN_MASKS = "query_mask", "value_mask", "key_mask"
 
 
@@ -93,14 +97,20 @@ def is_fused(layer: keras.Layer) -> bool:
 
 
 def _collect_masks(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any]) -> Any:
-    tokens = {name: given[name] for name in _TOKEN_MASKS if given.get(name) is not None}
-    pairs, window = given.get("attention_mask"), getattr(layer, _names(layer).window, None)
+    if not attention.runs_native(tf.float32):
+        return stock(**given)
+    tokens = {
+        name: keras.ops.convert_to_tensor(given[name])
+        for name in (*_TOKEN_MASKS, "attention_mask")
+        if given.get(name) is not None
+    }
+    pairs, window = tokens.pop("attention_mask", None), getattr(layer, _names(layer).window, None)
     is_causal = given.get("use_causal_mask", False)
     # Keras lines the batch of a token mask up with the heads of a mask of rank 4.
     ranks = (2, 3) if tokens else (2, 3, 4)
     is_usual = (
         isinstance(is_causal, bool)
-        and given["query"].shape.rank == given["value"].shape.rank == 3
+        and len(given["query"].shape) == len(given["value"].shape) == 3
         and all(len(each.shape) == 2 for each in tokens.values())
         and (pairs is None or len(pairs.shape) in ranks)
     )
@@ -118,7 +128,7 @@ def to_masks(layer: keras.Layer, mask: Any, is_causal: bool) -> Masks | None:
         return dataclasses.replace(mask, is_causal=mask.is_causal or is_causal)
     if mask is None:
         return Masks({}, is_causal)
-    mask = tf.convert_to_tensor(mask)
+    mask = keras.ops.convert_to_tensor(mask)
     if mask.shape.rank not in (2, 3, 4):
         return None
     if mask.dtype != tf.bool:
@@ -136,16 +146,17 @@ def _uses_softmax_layer(layer: keras.Layer) -> bool:
 
 
 def _can_fuse(layer: keras.Layer, given: dict[str, Any]) -> bool:
-    query, key = given["query"], given["key"]
+    query, key, value = (given[name] for name in _INPUTS)
     return bool(
-        query.shape.rank == key.shape.rank == 4
-        and query.shape[:1].is_compatible_with(key.shape[:1])
+        all(isinstance(each, tf.Tensor) and each.shape.rank == 4 for each in (query, key, value))
+        and query.dtype == key.dtype == value.dtype
         and tuple(getattr(layer, "_attention_axes", [1])) == (1,)
         and isinstance(given.get("training"), bool | None)
         and not (given.get("return_attention_scores") or layer._flash_attention)
         and not getattr(layer, "_return_attention_scores", False)
         and type(layer._softmax) is keras.layers.Softmax
         and type(layer._dropout_layer) is keras.layers.Dropout
+        and not (given.get("training") and np.float32(layer._dropout_layer.rate) >= 1)
         # Our stock form is no faster than Keras's own.
         and attention.runs_native(query.dtype)
     )
@@ -156,9 +167,7 @@ def _attend(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any]
     packed = _packing.current()
     if masks is not None and packed is not None:
         masks = packed.unpack_masks(masks)
-        given = given | {
-            name: packed.tokens.unpack(given[name]) for name in ("query", "key", "value")
-        }
+        given = given | {name: packed.tokens.unpack(given[name]) for name in _INPUTS}
     if masks is not None and _can_fuse(layer, given):
         result, scores = _fused(layer, given, masks), None
     else:
@@ -168,12 +177,33 @@ def _attend(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any]
     return result if packed is None else packed.tokens.pack(result), scores
 
 
+def _with_one_batch(inputs: list[tf.Tensor], masks: Masks) -> list[tf.Tensor]:
+    """Keras broadcasts a batch of 1, such as that of a learned query, and the kernel does not."""
+    batch: Size = 1
+    for each in *inputs, *masks.parts.values():
+        own = _shapes.dim(each, 0)
+        if isinstance(own, int):
+            batch = batch if own == 1 else own
+        elif not isinstance(batch, int) or batch == 1:
+            batch = tf.where(tf.equal(own, 1), tf.cast(batch, tf.int64), own)
+
+    def broadcast(x: tf.Tensor) -> tf.Tensor:
+        if isinstance(batch, int) and x.shape[0] == batch:
+            return x
+        result = tf.broadcast_to(x, _shapes.as_sizes([batch, *_shapes.sides_of(x)[1:]]))
+        result.set_shape([None, *x.shape[1:]])
+        return result
+
+    return list(map(broadcast, inputs))
+
+
 def _fused(layer: keras.Layer, given: dict[str, Any], masks: Masks) -> tf.Tensor:
-    dropout, value = layer._dropout_layer, given["value"]
+    query, key, value = _with_one_batch([given[name] for name in _INPUTS], masks)
+    dropout = layer._dropout_layer
     drops = given.get("training") and _uses_softmax_layer(layer) and dropout.rate > 0
     result, sees_any = attention.attend_and_tell(
-        given["query"],
-        given["key"],
+        query,
+        key,
         value,
         masks=tuple(masks.parts.values()),
         scale=getattr(layer, _names(layer).scale),

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from tf_where._attention import api as attention
 from tf_where.keras import _attention, _patches
 
 _METHOD = "_compute_self_attention_mask"
@@ -27,7 +29,8 @@ def _collect_masks(layer: keras.Layer, stock: Callable[..., Any], given: dict[st
     has_cache = any(
         given[f"self_attention_cache{each}"] is not None for each in ("", "_update_index")
     )
-    if has_cache or given["use_causal_mask"] is not True or not _attention.is_fused(inner):
+    is_fused = _attention.is_fused(inner) and attention.runs_native(tf.float32)
+    if has_cache or given["use_causal_mask"] is not True or not is_fused:
         return stock(**given)
     masks = _attention.to_masks(inner, stock(**given | {"use_causal_mask": False}), True)
     return masks or stock(**given)

@@ -75,7 +75,8 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False) -> Report:
     Args:
         model: A Keras 3 model or layer, compiled or not.
         skip_padding: Whether per-token layers also run on the valid tokens alone, where that is
-            proven to change no valid value. The outputs at padded positions then become zero.
+            proven to change no valid value. The outputs at padded positions then become zero, or
+            what the last activation makes of zeros.
 
     Returns:
         A report with the lists `fused` and `packed`, and the dict `skipped`.

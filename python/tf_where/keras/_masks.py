@@ -32,8 +32,8 @@ class Masks:
 
 def oriented(name: str, tokens: tf.Tensor) -> tf.Tensor:
     """A `[batch, length]` mask, along the queries or the keys."""
-    tokens = tf.cast(tokens, tf.bool)
-    return tokens[:, None, :, None] if name == "query_mask" else tokens[:, None, None]
+    tokens = tf.expand_dims(tf.cast(tokens, tf.bool), 1)
+    return tf.expand_dims(tokens, 3 if name == "query_mask" else 2)
 
 
 def with_heads(mask: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """What each kind of node does with the tokens of a `[batch, length, width]` tensor."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -188,3 +189,21 @@ def origin(value: Any) -> object:
         tuple(kwargs),
         origin(list(kwargs.values())),
     )
+
+
+def last_activation(tensor: keras.KerasTensor) -> Callable[[Any], Any]:
+    """The elementwise activation or the softmax that made a tensor, apart from casts."""
+    operation, node, index = tensor._keras_history
+    if graph := _graphs.graph_of(operation):
+        return last_activation(graph.outputs[index])
+    name = type(operation).__name__
+    activation: Callable[[Any], Any] = (
+        getattr(operation, "activation", None) or keras.activations.linear
+    )
+    if name in ("Cast", "Dropout", "Identity") or (
+        name == "Activation" and activation is keras.activations.linear
+    ):
+        return last_activation(operation._inbound_nodes[node].input_tensors[0])
+    if activation is keras.activations.glu:  # It halves the width, and keeps zeros.
+        activation = keras.activations.linear
+    return keras.activations.sigmoid if name == "Sigmoid" else activation

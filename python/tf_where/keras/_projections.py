@@ -36,7 +36,9 @@ def install(layer: keras.Layer) -> None:
 
 def _project(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any]) -> Any:
     x, kernel, count = given["inputs"], tf.convert_to_tensor(layer.kernel), _contracted(layer)
-    if not (count and x.dtype == kernel.dtype and attention.runs_native(x.dtype)):
+    if not (
+        count and tf.is_tensor(x) and x.dtype == kernel.dtype and attention.runs_native(x.dtype)
+    ):
         return stock(**given)
     inner, outer = kernel.shape[:count], kernel.shape[count:]
     if x.shape[-count:] != inner:
@@ -44,7 +46,9 @@ def _project(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any
     rows = tf.reshape(x, [-1, math.prod(inner)])
     result = tf.matmul(rows, tf.reshape(kernel, [math.prod(inner), -1]))
     if layer.bias is not None:
-        result = tf.nn.bias_add(result, tf.reshape(layer.bias, [-1]))
+        # On a CPU, the gradient of `bias_add` sums bfloat16 in bfloat16, and stalls at 256 ones.
+        add = tf.add if x.dtype == tf.bfloat16 else tf.nn.bias_add
+        result = add(result, tf.reshape(layer.bias, [-1]))
     result = tf.reshape(result, tf.concat([tf.shape(x)[:-count], outer], 0))
     result.set_shape(x.shape[:-count].concatenate(outer))
     return result if layer.activation is None else layer.activation(result)

@@ -32,7 +32,7 @@ def _inputs(has_mask: bool = False) -> tf.Tensor:
 def _attention_trials(kind: Any) -> Iterator[tuple[keras.Layer, Callable[..., Any]]]:
     is_grouped = kind is keras.layers.GroupQueryAttention
     for dropout, has_masks in itertools.product((0.0, 0.5), (False, True)):
-        options: dict[str, Any] = {"dropout": dropout}
+        options: dict[str, Any] = {"dropout": dropout, "dtype": "float32"}
         if has_masks and "sliding_window" in kind.__init__.__code__.co_varnames:
             options["sliding_window"] = 2
         layer = kind(2, 2, 1, **options) if is_grouped else kind(2, 2, **options)
@@ -49,10 +49,12 @@ def _trials(kind: Any) -> Iterator[tuple[keras.Layer, Callable[..., Any]]]:
     if kind in _attention.CLASSES:
         yield from _attention_trials(kind)
     elif kind is keras.layers.Softmax:
-        yield kind(), lambda layer: layer(_inputs(), mask=_TOKENS[:, None] * 0.5 + 0.25)
+        mask = tf.constant(_TOKENS[:, None] * 0.5 + 0.25, tf.float32)
+        yield kind(dtype="float32"), lambda layer: layer(_inputs(), mask=mask)
     else:
         for dropout in 0.0, 0.5:
-            yield kind(2, 2, dropout), lambda layer: layer(_inputs(), decoder_padding_mask=_TOKENS)
+            decoder = kind(2, 2, dropout, dtype="float32")
+            yield decoder, lambda layer: layer(_inputs(), decoder_padding_mask=_TOKENS)
 
 
 def _install(layer: keras.Layer) -> None:

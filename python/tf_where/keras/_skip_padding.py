@@ -10,9 +10,24 @@ import tensorflow as tf
 from tf_where._attention import api as attention
 from tf_where._core import _tf_private
 from tf_where._select.api import batch_select
-from tf_where.keras import _attention, _graphs, _packing, _patches
+from tf_where.keras import _attention, _graphs, _nodes, _packing, _patches
 from tf_where.keras._packing import PackedCall, Tokens
 from tf_where.keras._plan import NONE, Plan, Region
+
+
+def _with_logits(new: tf.Tensor, old: Any, move: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    """`new`, with the logits behind `old`. Without those, a loss of Keras clips probabilities."""
+    if hasattr(old, "_keras_logits"):
+        new._keras_logits = move(old._keras_logits)
+    return new
+
+
+def _blanked(output: tf.Tensor, valid: tf.Tensor, activation: Callable[[Any], Any]) -> tf.Tensor:
+    """With the activation of zeros at the padding. A loss makes NaN of probabilities of 0."""
+    fill = activation(tf.zeros([1, 1, output.shape[-1] or tf.shape(output)[-1]], output.dtype))
+    result = batch_select(valid, output, fill)
+    _patches.set_mask(result, _patches.mask_of(output))
+    return _with_logits(result, output, lambda logits: batch_select(valid, logits, 0))
 
 
 @dataclasses.dataclass(eq=False)
@@ -33,7 +48,9 @@ class _Value:
 
     def as_batch(self, has_mask: bool) -> tf.Tensor:
         if self.batch is None:
-            self.batch = self.tokens.unpack(self.packed)
+            self.batch = _with_logits(
+                self.tokens.unpack(self.packed), self.packed, self.tokens.unpack
+            )
         _patches.set_mask(self.batch, self.tokens.keras_mask if has_mask else None)
         return self.batch
 
@@ -78,8 +95,7 @@ class _Run:
         results = self._converted(-1, symbolic, keras.tree.flatten(outputs), lambda _: None)
         for i, key in enumerate(symbolic):
             if self._is_outermost and (valid := self._valid.get(id(key))) is not None:
-                results[i], mask = batch_select(valid, results[i], 0), _patches.mask_of(results[i])
-                _patches.set_mask(results[i], mask)
+                results[i] = _blanked(results[i], valid, _nodes.last_activation(key))
         return keras.tree.pack_sequence_as(outputs, results)
 
     def _start(self, region: Region, values: dict[int, Any]) -> None:

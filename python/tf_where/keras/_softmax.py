@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_where._core import _checks
 from tf_where._reductions import api, native
 from tf_where.keras import _patches
 
@@ -32,9 +33,8 @@ def _call(layer: keras.layers.Softmax, stock: Callable[..., Any], given: dict[st
     # With no mask, Keras's losses find the logits behind its result, and are more exact for it.
     if mask is None or not native.reduce.runs_native(logits.dtype):
         return stock(**given)
-    mask = tf.convert_to_tensor(mask)
-    pairs = zip(mask.shape[::-1], logits.shape[::-1], strict=False)
-    if len(mask.shape) > len(logits.shape) or any(a not in (1, b, None) and b for a, b in pairs):
+    mask = keras.ops.convert_to_tensor(mask)
+    if not _checks.can_broadcast(list(mask.shape)[::-1], list(logits.shape)[::-1]):
         return stock(**given)  # For its error.
     where = mask if mask.dtype == tf.bool else mask > tf.cast(0.5, mask.dtype)
     return api.softmax(logits, _axis(layer), where=where)
