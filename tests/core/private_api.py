@@ -1,8 +1,8 @@
 """Uses every feature while one of TensorFlow's private names is missing.
 
-`python -m tests.core.private_api NAME...` prints, for each name, the warnings and the features that
-failed. Each name gets a forked process, which has not yet imported tf_where. TensorFlow itself
-needs its names, so one is hidden from the two functions by which the package can reach it.
+`python -m tests.core.private_api NAME...` prints, for each name, the warnings and the outcome of
+each feature. Each name gets a forked process, which has not yet imported tf_where. TensorFlow
+itself needs its names, so one is hidden from the two functions by which the package can reach it.
 """
 
 import concurrent.futures
@@ -60,9 +60,9 @@ def features(tw):
         calls.assign_add(1)
         return v
 
-    def untouched(trace):
+    def untouched(trace, branch=count):
         calls.assign(0)
-        trace(lambda x: tw.apply_where(x > 9, x, count))(x)
+        trace(lambda x: tw.apply_where(x > 9, x, branch))(x)
         return calls.value()
 
     def compiled(function):
@@ -95,6 +95,7 @@ def features(tw):
         "devices": (for_another_device, [3]),
         "retracing": (retraced, False),
         "eager state": (lambda: untouched(lambda f: f), 0),
+        "called state": (lambda: untouched(lambda f: f, tf.function(count)), 0),
         "graph state": (lambda: untouched(tf.function), 0),
         "lengths": (lambda: compiled(lambda x: pick(x)[-1]), 1),
         "batching": (lambda: batched(lambda x: tw.boolean_mask(x, x > 0, size=2).values), [4, 1]),
@@ -102,11 +103,11 @@ def features(tw):
     }
 
 
-def works(run, expected):
+def outcome(name, run, expected):
     try:
-        return tf.convert_to_tensor(run()).numpy().tolist() == expected
-    except (ValueError, tf.errors.OpError):
-        return False
+        return "right" if tf.convert_to_tensor(run()).numpy().tolist() == expected else "wrong"
+    except Exception as error:  # AutoGraph changes its class.
+        return "refused" if f"{name}, and without it" in str(error) else "failed"
 
 
 def report(name):
@@ -115,9 +116,9 @@ def report(name):
         warnings.simplefilter("always")
         import tf_where as tw
 
-        failed = [feature for feature, case in features(tw).items() if not works(*case)]
+        outcomes = {feature: outcome(name, *case) for feature, case in features(tw).items()}
     messages = [str(each.message) for each in caught if "tf_where: this" in str(each.message)]
-    print(json.dumps({"name": name, "warnings": messages, "failed": failed}), flush=True)
+    print(json.dumps({"name": name, "warnings": messages, "outcomes": outcomes}), flush=True)
 
 
 if __name__ == "__main__":

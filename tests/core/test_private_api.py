@@ -1,4 +1,4 @@
-"""When TensorFlow renames something private, only one feature is lost, with one warning."""
+"""When TensorFlow renames something private, values stay right, or calls are refused."""
 
 import json
 import re
@@ -13,13 +13,8 @@ from tests.modes import vectorized
 
 SOURCE = "".join(path.read_text() for path in processes.PACKAGE.glob("_core/_tf_private/*.py"))
 NAMES = sorted(set(re.findall(r'\b(?:find\(|member\([^"]*)\s*"([^"]+)"', SOURCE)))
-# What may be lost together. Everything else works whatever is missing.
-FEATURES = [
-    {"retracing"},
-    {"eager state", "graph state"},
-    {"lengths"},
-    {"batching", "lazy batching"},
-]
+# They fail with an error of TensorFlow's, after our warning.
+NEED_BATCHING_RULES = {"batching", "lazy batching"}
 SHARDS = 4
 
 
@@ -30,38 +25,41 @@ def reports(names):
 
 def test_with_every_name_there_is_no_warning_and_no_loss():
     assert len(NAMES) > 40
-    assert reports(["nothing"]) == [{"name": "nothing", "warnings": [], "failed": []}]
+    (report,) = reports(["nothing"])
+    assert (report["warnings"], set(report["outcomes"].values())) == ([], {"right"})
+
+
+def is_sound(name, warnings, outcomes):
+    if not warnings:
+        return set(outcomes.values()) - {"right"} == {"refused"}
+    failed = {feature for feature, outcome in outcomes.items() if outcome == "failed"}
+    is_warned = [name in message for message in warnings] == [True]
+    return is_warned and failed <= NEED_BATCHING_RULES and "wrong" not in outcomes.values()
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_a_missing_name_costs_one_feature_and_one_warning(shard):
+def test_a_missing_name_gives_one_warning_or_an_error_and_never_a_wrong_value(shard):
     names = NAMES[shard::SHARDS]
     found = reports(names)
     assert [each["name"] for each in found] == names
-    faults = [
-        each
-        for each in found
-        if [each["name"] in message for message in each["warnings"]] != [True]
-        or not any(set(each["failed"]) <= feature for feature in FEATURES)
-    ]
-    assert faults == []
+    assert [each for each in found if not is_sound(**each)] == []
 
 
 def test_the_patch_of_the_cache_key_notices_when_it_has_no_effect():
     code = """
-        import types, warnings, tensorflow as tf, tf_where as tw
+        import types, pytest, tensorflow as tf, tf_where as tw
         from tensorflow.python.eager.polymorphic_function import function_context
         from tensorflow.python.eager.polymorphic_function import tracing_compilation
         # As if TensorFlow had bound the function when it was imported.
         original = function_context.make_function_context
         bound = types.SimpleNamespace(make_function_context=original)
         tracing_compilation.function_context = bound
-        with warnings.catch_warnings(record=True) as caught, tw.portable():
-            print(tf.function(lambda: tw.where_v2([1, 0], 2, 3), autograph=False)().numpy())
-        print(sum("keeps its first trace" in str(each.message) for each in caught))
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="no cache key"), tw.portable():
+                pass
         print(function_context.make_function_context is original)
     """
-    assert processes.run_code(code).splitlines() == ["[2 3]", "1", "True"]
+    assert processes.run_code(code).strip() == "True"
 
 
 def test_the_rule_for_bitcast_batches_only_our_own_ops():

@@ -1,6 +1,4 @@
-"""Under XLA, what follows a result with no size is right, or else is warned about."""
-
-import warnings
+"""Under XLA, what follows a result with no size is right, or else is refused."""
 
 import numpy as np
 import pytest
@@ -19,6 +17,70 @@ def count_of(v):
     return tf.shape(v)[0]
 
 
+def images(v):
+    return (v[:, :, None] * v[:, None])[..., None]
+
+
+def ids(v):
+    return tf.cast(tf.abs(v[:, 0]) * 4, tf.int32)
+
+
+def in_float32(function):
+    return lambda v: tf.cast(function(tf.cast(v, tf.float32)), v.dtype)
+
+
+def written(write):
+    def consume(v):
+        TABLE.assign(tf.ones_like(TABLE))
+        write(tf.stop_gradient(v), ids(v))
+        return TABLE * tf.reduce_sum(v)
+
+    return consume
+
+
+TABLE = tf.Variable(np.ones((9, 3)))
+KERNEL = np.linspace(-1, 1, 8).reshape(2, 2, 1, 2)
+# These follow no repair, so one form is enough. Most exist only in float32.
+TRUSTED = {
+    "squeeze": lambda v: tf.squeeze(v[:, :1], 1),
+    "select": lambda v: tf.compat.v1.where(v[:, 0] > 0, v, -v),
+    "split": lambda v: tf.split(v, 3, 1)[1] * tf.split(v, [1, 2], 1)[1],
+    "conv2d": lambda v: tf.nn.conv2d(images(v), KERNEL, 1, "SAME"),
+    "conv3d": lambda v: tf.nn.conv3d(images(v)[:, None], KERNEL[None], [1] * 5, "SAME"),
+    "depthwise": lambda v: tf.nn.depthwise_conv2d(images(v), KERNEL, [1] * 4, "SAME"),
+    "conv along the rows": lambda v: tf.nn.conv1d(v[None], X[:3, :, None], 2, "SAME"),
+    "max_pool along the rows": lambda v: tf.nn.max_pool1d(v[None], 3, 1, "SAME"),
+    "avg_pool": lambda v: tf.nn.avg_pool2d(images(v), 2, 1, "SAME"),
+    "resize": in_float32(lambda v: tf.image.resize(images(v), [5, 5])),
+    "batch norm": in_float32(
+        lambda v: tf.compat.v1.nn.fused_batch_norm(images(v), [2.0], [1.0])[0]
+    ),
+    "uniform": lambda v: v * tf.reduce_sum(tf.random.uniform(tf.shape(v), 1, 1, v.dtype)),
+    "dropout": lambda v: tf.nn.experimental.stateless_dropout(v, 1e-15, [1, 2]),
+    "l2_loss": tf.nn.l2_loss,
+    "diagonals": lambda v: tf.linalg.diag(v) + tf.linalg.diag_part(images(v)[..., 0])[..., None],
+    "band_part": lambda v: tf.linalg.band_part(tf.matmul(v, v, transpose_b=True), -1, 0),
+    "inverse": lambda v: tf.linalg.inv(images(v)[..., 0] + np.eye(3)),
+    "cross": lambda v: tf.linalg.cross(v, v * v),
+    "reverse_sequence": lambda v: tf.reverse_sequence(v, ids(v) % 4, 1, 0),
+    "segment product": lambda v: (
+        tf.math.unsorted_segment_prod(tf.stop_gradient(v), ids(v), 9) * v[0]
+    ),
+    "scatters": lambda v: tf.tensor_scatter_nd_max(
+        tf.tensor_scatter_nd_sub(X[:9], ids(v)[:, None], v), ids(v)[:, None], v
+    ),
+    "scatter_add": written(lambda v, i: TABLE.scatter_add(tf.IndexedSlices(v, i))),
+    "scatter_update": written(lambda v, i: TABLE.scatter_update(tf.IndexedSlices(v * 0, i))),
+    "scatter_nd_add": written(lambda v, i: TABLE.scatter_nd_add(i[:, None], v)),
+    "searchsorted": lambda v: (
+        tf.gather(v, tf.searchsorted(tf.sort(v[:, 0]), tf.reduce_min(v[:, :1], 0), "right") - 1)
+        * tf.cast(tf.searchsorted(tf.sort(v[:, 0]), X[0] * 2), v.dtype)
+    ),
+    "in_top_k": in_float32(
+        lambda v: v[:, 0] * tf.cast(tf.math.in_top_k(ids(v) % 3, v, 2), v.dtype)
+    ),
+    "tf.scan": lambda v: tf.scan(lambda total, row: total / 2 + row, v),
+}
 # Each takes the selected rows.
 CONSUMERS = {
     "last": lambda v: v[-1],
@@ -86,9 +148,7 @@ def compiled(function):
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-@pytest.mark.filterwarnings("error:tf_where")
-@pytest.mark.parametrize("consume", CONSUMERS.values(), ids=CONSUMERS)
-def test_a_consumer_has_the_eager_value_and_gradient(form, consume):
+def check(consume, tolerance):
     def function(x, keep):
         return consume(tw.boolean_mask(x, keep))
 
@@ -97,7 +157,18 @@ def test_a_consumer_has_the_eager_value_and_gradient(form, consume):
         inputs = tf.constant(X), tf.constant(keep)
         expected = with_gradient(lambda x, k: consume(tf.boolean_mask(x, k)), *inputs)
         for result, want in zip(inside(*inputs), expected, strict=True):
-            np.testing.assert_allclose(result, want, rtol=1e-9, atol=1e-12, strict=True)
+            atol = tolerance * np.abs(want).max(initial=1)
+            np.testing.assert_allclose(result, want, 0, atol, strict=True)
+
+
+@pytest.mark.parametrize("consume", CONSUMERS.values(), ids=CONSUMERS)
+def test_a_consumer_has_the_eager_value_and_gradient(form, consume):
+    check(consume, 1e-10)
+
+
+@pytest.mark.parametrize("consume", TRUSTED.values(), ids=TRUSTED)
+def test_a_trusted_op_has_the_eager_value_and_gradient(consume):
+    check(consume, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -157,20 +228,75 @@ def test_a_length_is_followed_out_of_a_function_that_was_traced_before(form):
         (lambda v: tf.pad(v, [[1, 1]], "REFLECT"), "MirrorPad"),
         (lambda v: tf.unique(v).y, "Unique"),
         (tf.function(lambda v: v[-1]), "StridedSlice"),
+        (tf.squeeze, "Squeeze"),
+        (lambda v: tf.nn.avg_pool1d(v[None, :, None], 3, 1, "SAME"), "AvgPool"),
     ],
 )
-def test_what_cannot_be_repaired_gets_one_warning_that_names_size(consume, op):
-    def trace(**size):
+def test_what_cannot_be_repaired_is_refused_and_works_with_a_size(form, consume, op):
+    def run(**size):
         function = compiled(lambda x: consume(tf.nest.flatten(tw.boolean_mask(x, x, **size))[0]))
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            function.get_concrete_function(tf.TensorSpec([4]))
-        return [str(each.message) for each in caught if "tf_where" in str(each.message)]
+        return function(tf.constant([3.0, 0, 5, 4]))
 
-    (message,) = trace()
-    assert op in message
-    assert "size=" in message
-    assert trace(size=3) == []
+    with pytest.raises(ValueError, match=f"reaches {op}.*Pass size="):
+        run()
+    np.testing.assert_allclose(run(size=3), consume(tf.constant([3.0, 5, 4])), 1e-6)
+
+
+def test_one_hit_of_argwhere_is_squeezed_along_an_axis_or_refused(form):
+    def total(**axis):
+        def function(x):
+            return tf.reduce_sum(
+                tf.gather([[1, 2], [3, 4]], tf.squeeze(tw.argwhere(x > 2), **axis)), 0
+            )
+
+        return compiled(function)(tf.constant([0, 5])).numpy().tolist()
+
+    assert total(axis=1) == [3, 4]
+    with pytest.raises(ValueError, match=r"an axis to tf\.squeeze"):
+        total()
+
+
+def test_a_loaded_model_is_checked_when_it_is_compiled(form, tmp_path):
+    def last(x):
+        return tw.boolean_mask(x, x > 2)[-1]
+
+    module, specs = tf.Module(), [tf.TensorSpec([4], tf.int32)]
+    module.plain = tf.function(last, specs, autograph=False)
+    module.compiled = tf.function(last, specs, autograph=False, jit_compile=True)
+    tf.saved_model.save(module, tmp_path, signatures={})
+    code = """
+        import sys, pytest, tensorflow as tf, tf_where
+        model, x = tf.saved_model.load(sys.argv[1]), tf.constant([5, 1, 4, 1])
+        assert model.plain(x) == model.compiled(x) == 4
+        with pytest.raises(ValueError, match="Pass size="):
+            tf.function(lambda x: model.plain(x), jit_compile=True, autograph=False)(x)
+    """
+    processes.run_code(code, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, v: v * [2.0, 9.0], "does not broadcast"),
+        (lambda x, v: tw.where_v2(v > 3, v, tw.boolean_mask(x, x > 3)), "do not broadcast"),
+        (lambda x, v: tw.is_dag(v[:, None] > tw.boolean_mask(x, x > 3)), "must be square"),
+        (
+            lambda x, v: with_gradient(lambda x: v * tw.boolean_mask(x, x > 4), x),
+            "gradient of a length of 1. Pass size=",
+        ),
+    ],
+)
+def test_lengths_that_do_not_fit_are_an_error(function, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        compiled(lambda x: function(x, tw.boolean_mask(x, x > 2)))(tf.constant([5.0, 3, 4, 1]))
+
+
+def test_xla_still_drops_the_assertions_of_other_code():
+    def function(x):
+        with tf.control_dependencies([tf.debugging.Assert(x > 9, ["too", "small", x])]):
+            return x + 1
+
+    assert compiled(function)(tf.constant(1)) == 2
 
 
 def test_a_function_may_return_one_result_twice_and_have_the_tape_outside():

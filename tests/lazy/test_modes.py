@@ -104,12 +104,92 @@ def test_a_function_that_combines_rows_gets_exactly_the_selected_ones(name, fn):
         np.testing.assert_allclose(result, want, rtol=1e-4, atol=1e-5)
 
 
+def along_rows(function):
+    """For a function of [1, rows, 1]."""
+    return lambda v: function(v[None, :, None])[0, :, 0]
+
+
+def with_any_length(function):
+    """As a loaded model has it."""
+    concrete = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([None]))
+    return lambda v: concrete(v)
+
+
+# For each, whether XLA can run it on a length that depends on the data.
+HIDDEN_MIXING = {
+    "convolution": (along_rows(lambda v: tf.nn.conv1d(v, tf.ones([3, 1, 1]), 1, "SAME")), True),
+    "max pool": (along_rows(lambda v: tf.nn.max_pool1d(v, 3, 1, "SAME")), True),
+    "mean pool": (along_rows(lambda v: tf.nn.avg_pool1d(v, 3, 1, "SAME")), False),
+    "tf.scan": (lambda v: tf.scan(lambda total, each: total / 2 + each, v), True),
+    "Fourier": (lambda v: tf.abs(tf.signal.fft(tf.complex(v, v))), False),
+    "shift": (lambda v: tf.pad(v, [[1, 0]])[:-1], True),
+    "einsum": (lambda v: tf.einsum("i,j->i", v, v), True),
+    "reversed columns": (lambda v: v[None][..., ::-1][0], True),
+    "reshape": (lambda v: tf.reshape(tf.stack([v, -v], 1), [2, -1])[0], True),
+    "positions": (lambda v: tf.gather(ROWS[:, 1], tf.range(tf.size(v))), True),
+    "integer count": (lambda v: tf.cast(tf.cast(v, tf.int32) * tf.shape(v)[0], v.dtype), True),
+    "any length": (with_any_length(lambda v: tf.pad(v, [[1, 0]])[:-1]), False),
+    "outer sum": (with_any_length(lambda v: tf.reduce_sum(v[:, None] * v, 1)), True),
+}
+
+
+@pytest.mark.parametrize(("fn", "compiles"), HIDDEN_MIXING.values(), ids=HIDDEN_MIXING)
+@pytest.mark.parametrize("lazy", [tw.apply_where, lambda m, x, fn: tw.masked_map(fn, x, m)])
+def test_an_op_combines_rows_unless_it_is_known_not_to(fn, compiles, lazy):
+    def run(name):
+        return MODES[name](lambda m, x: lazy(m, x, fn), SOME, ROWS[:, 0])
+
+    wanted = np.zeros(5, np.float32)
+    wanted[SOME] = fn(tf.constant(ROWS[SOME, 0]))
+    with pytest.raises(ValueError, match=r"combines different rows.*tf.map_fn"):
+        run("vectorized")
+    if compiles:
+        np.testing.assert_allclose(run("xla"), wanted, 1e-5)
+    else:
+        with pytest.raises(ValueError, match="turn jit_compile off"):
+            run("xla")
+
+
+@pytest.mark.parametrize("name", ["eager", "function", "xla", "vectorized"])
+def test_a_function_that_takes_one_number_of_rows_fails_in_every_mode(name):
+    def run(x, mask):
+        return tw.masked_map(lambda r: tf.reverse(tf.reshape(r, [5]), [0]), x, mask)
+
+    with pytest.raises(SHAPE_ERRORS):
+        MODES[name](run, ROWS[:, 0], SOME)
+
+
+def test_a_mean_that_is_only_stored_is_of_the_selected_rows():
+    mean = keras.Variable(0.0)
+
+    def fn(rows):
+        mean.assign(tf.reduce_mean(rows))
+        return rows
+
+    for name in "xla", "eager":
+        mean.assign(0.0)
+        for mask in SOME, NONE:
+            MODES[name](lambda x, m: tw.masked_map(fn, x, m), ROWS, mask)
+            np.testing.assert_allclose(mean, ROWS[SOME].mean(), 1e-6)
+
+
+def as_if_loaded(layer):
+    layer.build([None, 2, 3])
+    function = tf.function(lambda r: layer(r), [tf.TensorSpec([None, 2, 3])], autograph=False)
+    return lambda r: function(r)
+
+
 @pytest.mark.parametrize(
     "make",
     [
         keras.layers.LayerNormalization,
         keras.layers.BatchNormalization,
         keras.layers.Softmax,
+        lambda: keras.layers.LSTM(2),
+        lambda: keras.layers.AveragePooling1D(2),
+        lambda: as_if_loaded(keras.Sequential([keras.layers.Conv1D(2, 2), keras.layers.Dense(2)])),
+        lambda: lambda r: tf.abs(tf.signal.fft(tf.complex(r, r))),
+        lambda: lambda r: tw.boolean_mask(r, r > 1.5, size=2, batch_dims=1).values,
         lambda: keras.layers.Conv1D(2, 2),
         lambda: keras.layers.Dense(2, "gelu"),
         lambda: lambda r, attend=keras.layers.MultiHeadAttention(2, 2): attend(r, r),  # noqa: B008
@@ -125,7 +205,7 @@ def test_common_row_wise_functions_are_not_taken_to_combine_rows(make):
     np.testing.assert_allclose(batched(x[None], SOME[None])[0], expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["elements", "rows", "product"])
+@pytest.mark.parametrize("kind", ["elements", "rows", "product", "einsum"])
 def test_an_infinite_gradient_of_a_captured_value_is_not_nan(mode, kind):
     def run(x, w):
         mask = x >= 1
@@ -135,19 +215,33 @@ def test_an_infinite_gradient_of_a_captured_value_is_not_nan(mode, kind):
                 y = tw.apply_where(mask, x, lambda v: tf.sqrt(v - w), fill_value=0)
             elif kind == "rows":
                 y = tw.masked_map(lambda r: tf.sqrt(r - w), x[:, None] * [[1.0, 1]], mask)
+            elif kind == "einsum":
+
+                def fn(r):
+                    return tf.sqrt(tf.einsum("ij,j->ij", tf.reshape(r, [-1, 1]), -w[None]) + 5)
+
+                y = tw.masked_map(fn, x, mask)
             else:
                 column = tf.reshape(x, [-1, 1])
                 y = tw.masked_map(lambda r: tf.sqrt(r @ tf.reshape(-w, [1, 1]) + 5), column, mask)
         return tape.gradient(y, w)
 
     assert (
-        mode(run, np.float32([5, 0, 1] if kind == "product" else [1, 0, 5]), np.float32(1))
+        mode(
+            run,
+            np.float32([5, 0, 1] if kind in ("product", "einsum") else [1, 0, 5]),
+            np.float32(1),
+        )
         == -np.inf
     )
 
 
 @pytest.mark.parametrize("name", UNBATCHED[:3] + UNBATCHED[4:5])
-@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["plain", "function"])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, tf.function, lambda f: lambda r, inner=tf.function(f): inner(r)],  # noqa: B008
+    ids=["plain", "function", "nested"],
+)
 def test_batch_normalization_learns_from_the_selected_rows_alone(name, wrap):
     layer, twin = (keras.layers.BatchNormalization(momentum=0.5) for _ in range(2))
     layer.build(ROWS.shape)
@@ -186,6 +280,25 @@ def test_a_branch_that_selects_nothing_changes_no_variable(name, is_nested):
     np.testing.assert_array_equal(generator.state, before)
     MODES[name](run, ROWS[:, 0], SOME)
     assert calls == 2
+
+
+def test_an_eager_branch_that_cannot_be_traced_may_read_variables_but_not_write_them():
+    scale = tf.Variable(2.0)
+    scaled = tf.function(lambda v: v * scale)
+    _, gradient = with_gradients(
+        lambda: tw.apply_where(NONE, ROWS[:, 0], lambda v: scaled(v) + v.numpy()), scale
+    )
+    assert gradient == 0
+    for write in scale.assign, tf.function(lambda value: scale.assign(value)):
+        with pytest.raises(ValueError, match=r"may have changed a variable.*return at once"):
+            tw.apply_where(NONE, ROWS[:, 0], lambda v, write=write: v.numpy() * write(3.0))
+
+
+def test_an_eager_branch_that_selects_nothing_leaves_tensorflow_unpatched():
+    scale = tf.Variable(2.0)
+    tw.apply_where(NONE, ROWS[:, 0], lambda v: v * scale.assign(3.0))
+    assert scale == 2
+    assert type(scale).handle.fget.__module__.startswith("tensorflow.")
 
 
 def test_a_v1_graph_changes_no_variable_either():

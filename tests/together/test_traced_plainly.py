@@ -1,7 +1,5 @@
 """A portable graph that was traced for no purpose can still be compiled or batched."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -57,10 +55,11 @@ def test_unsized_results_are_compiled():
     assert_same(compiled(traced(function, X.shape))(X, MASK), expected)
 
 
-def test_unique_of_a_run_time_length_is_right_or_refused():
-    concrete = traced(lambda x, _: tw.unique(tw.boolean_mask(x, x > 2)).values, X.shape)
-    with contextlib.suppress(tf.errors.OpError):  # That depends on TensorFlow's version.
-        assert compiled(concrete)(X, MASK).numpy().tolist() == [3, 7]
+@pytest.mark.parametrize("consume", [lambda v: tw.unique(v).values, lambda v: v[-1]])
+def test_what_xla_gets_wrong_on_a_run_time_length_is_refused(consume):
+    concrete = traced(lambda x, _: consume(tw.boolean_mask(x, x > 2)), X.shape)
+    with pytest.raises(ValueError, match="Pass size="):
+        compiled(concrete)(X, MASK)
 
 
 def test_a_mean_of_integers_is_exact_in_a_graph():

@@ -8,7 +8,8 @@ def named(names: str) -> frozenset[str]:
 
 # Each element of the result comes from the same element of the only input.
 UNARY = named("""
-    Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0e BesselI1e Cast Ceil CheckNumerics
+    Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0 BesselI0e BesselI1 BesselI1e Bucketize Cast
+    Ceil CheckNumerics FakeQuantWithMinMaxArgs PopulationCount
     ComplexAbs Conj Cos Cosh Digamma Elu EnsureShape Erf Erfc Erfinv Exp Expm1 Floor Identity Imag
     Inv Invert IsFinite IsInf IsNan LeakyRelu Lgamma Log Log1p LogicalNot Ndtri Neg PreventGradient
     Real Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot Softplus
@@ -22,7 +23,14 @@ BROADCASTING = named("""
     SquaredDifference Sub TfWhere>SelectFirst TfWhere>SelectV2 TruncateDiv TruncateMod Xdivy
     Xlog1py Xlogy Zeta
 """)
-ELEMENTWISE = UNARY | BROADCASTING | named("AddN BiasAdd ClipByValue")
+ELEMENTWISE = (
+    UNARY
+    | BROADCASTING
+    | named("""
+    AddN ApproximateEqual Betainc BiasAdd ClipByValue EluGrad LeakyReluGrad ReciprocalGrad Relu6Grad
+    ReluGrad RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad
+""")
+)
 
 # The second input of these is the axes.
 REDUCTIONS = named("All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod Sum")
@@ -34,11 +42,17 @@ SCANS = named("Cumprod Cumsum CumulativeLogsumexp")
 SHAPE_QUERIES = named("Rank Shape ShapeN Size")
 CALLS = named("PartitionedCall StatefulPartitionedCall")
 VARIABLE_READS = named("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
-# The second input of these is the value.
-ASSIGNMENTS = named("AssignAddVariableOp AssignSubVariableOp AssignVariableOp")
-MAY_WRITE_VARIABLES = ASSIGNMENTS | named("""
-    Case If ResourceStridedSliceAssign RngReadAndSkip StatefulPartitionedCall While
-""")
+
+
+def writes_a_variable(op_type: str) -> bool:
+    """Whether the op itself does, and not a function that it calls."""
+    return op_type.startswith(("Assign", "Resource", "Rng")) and op_type not in VARIABLE_READS
+
+
+def may_write_a_variable(op_type: str) -> bool:
+    """Whether the op does, or calls a function that has state."""
+    is_call = op_type in ("Case", "If", "StatefulPartitionedCall", "While")
+    return is_call or writes_a_variable(op_type)
 
 
 def makes_values_to_size(op_type: str) -> bool:

@@ -1,4 +1,4 @@
-"""The functions that an op calls."""
+"""Parts of a graph: the functions that an op calls, and the ops that a function needs."""
 
 import tensorflow as tf
 
@@ -6,17 +6,29 @@ from tf_where._core import _op_types, _tf_private
 
 
 def bodies(op: tf.Operation) -> list[tuple[tf.Graph, list[tf.Tensor]]]:
-    """Each function whose results `op` returns, with its arguments."""
+    """Each function that `op` calls, with its arguments."""
     inputs = list(op.inputs)
     if op.type in _op_types.CALLS:
         functions = [op.get_attr("f")]
     elif op.type in ("While", "StatelessWhile"):
-        functions = [op.get_attr("body")]
+        functions = [op.get_attr("body"), op.get_attr("cond")]
     elif op.type in ("If", "StatelessIf"):
         functions, inputs = [op.get_attr("then_branch"), op.get_attr("else_branch")], inputs[1:]
     elif op.type in ("Case", "StatelessCase"):
         functions, inputs = op.get_attr("branches"), inputs[1:]
     else:
         return []
-    graphs = [_tf_private.function_graph(op, each.name) for each in functions]
-    return [(graph, inputs) for graph in graphs if graph is not None]
+    return [(_tf_private.function_graph(op, each.name), inputs) for each in functions]
+
+
+def live_ops(graph: tf.Graph, outputs: list[tf.Tensor]) -> list[tf.Operation]:
+    """The ops that a function with these outputs needs."""
+    ops: list[tf.Operation] = graph.get_operations()
+    pending = [each.op for each in outputs] + list(graph.control_outputs)
+    pending += [op for op in ops if op.op_def.is_stateful]
+    live = set()
+    while pending:
+        if (op := pending.pop()) not in live:
+            live.add(op)
+            pending += [*op.control_inputs, *(each.op for each in op.inputs)]
+    return [op for op in ops if op in live]

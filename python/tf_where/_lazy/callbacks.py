@@ -56,8 +56,8 @@ class Callback:
             result = _checks.ensure(tf.equal(tf.rank(result), 1), message, result)
             result.set_shape([None])
         rows, expected = _shapes.dim(result, 0), _shapes.dim(given, 0)
-        if isinstance(rows, int) and isinstance(expected, int):
-            if rows != expected:
+        if isinstance(rows, int):  # TensorFlow would take it for the number that is given, too.
+            if not isinstance(expected, int) or rows != expected:
                 raise ValueError(message)
             return result
         return _checks.ensure(tf.equal(tf.cast(rows, tf.int64), expected), message, result)

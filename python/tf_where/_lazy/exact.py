@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_where._core import _op_types, _shapes, _tf_private
+from tf_where._core import _op_types, _shapes, _subgraphs, _tf_private
 from tf_where._core._types import Nest, RowsFunction, TensorLike
-from tf_where._lazy import lineage, probe, state
+from tf_where._lazy import lineage, probe, state, static
 from tf_where._lazy.callbacks import Callback
 
 # For each `tf.function`, the kinds of rows on which it is known to capture none.
@@ -16,13 +16,12 @@ _cleared: weakref.WeakKeyDictionary[object, set[object]] = weakref.WeakKeyDictio
 
 def call(user: Callback, fn: RowsFunction, rows: Nest) -> Nest:
     """`fn(rows)`. With no rows, it leaves variables as they are and gives them zero gradients."""
+    if not tf.executing_eagerly():
+        return _call_in_graph(user, fn, rows)
+    if tf.nest.flatten(rows)[0].shape[0] == 0:
+        return _call_on_nothing(user, fn, rows)
     try:
-        if not tf.executing_eagerly():
-            results, is_suspect = _call_in_graph(user, fn, rows)
-        elif tf.nest.flatten(rows)[0].shape[0] == 0:
-            results, is_suspect = _call_on_nothing(fn, rows), False
-        else:
-            results, is_suspect = _call_eagerly(user, fn, rows)
+        results, is_suspect = _call_eagerly(user, fn, rows)
     except (ValueError, tf.errors.InvalidArgumentError) as error:
         if user.captures_rows not in str(error):
             probe.examine(user, fn, rows)  # If a captured tensor is the cause, this says so.
@@ -32,16 +31,20 @@ def call(user: Callback, fn: RowsFunction, rows: Nest) -> Nest:
     return results
 
 
-def _call_in_graph(user: Callback, fn: RowsFunction, rows: Nest) -> tuple[Nest, bool]:
-    """The results, and whether something may have fixed their number of rows."""
+def _call_in_graph(user: Callback, fn: RowsFunction, rows: Nest) -> Nest:
     has_rows = tf.convert_to_tensor(_shapes.dim(tf.nest.flatten(rows)[0], 0) > 0)
+    _, graph, adds_loss = probe.examine(user, fn, rows)
 
-    def followed() -> Nest:
-        with lineage.follow(user, rows, lineage.gates_for_no_rows(has_rows)):
-            return fn(rows)
+    def followed(given: Nest) -> Nest:
+        with lineage.follow(user, given, lineage.gates_for_no_rows(has_rows)):
+            return fn(given)
 
-    results = state.undone_unless(has_rows, followed)
-    return results, any(each.shape[:1].is_fully_defined() for each in tf.nest.flatten(results))
+    # No gate reaches into a nested function, so that is not run at all. A loss cannot leave a cond.
+    if graph and not adds_loss and any(map(_subgraphs.bodies, graph.get_operations())):
+        captures = graph.internal_captures
+        if any(each.dtype == tf.resource or lineage.is_differentiable(each) for each in captures):
+            return static.call_or_skip(followed, rows, has_rows, graph.structured_outputs)
+    return state.undone_unless(has_rows, lambda: followed(rows))
 
 
 def _call_eagerly(user: Callback, fn: RowsFunction, rows: Nest) -> tuple[Nest, bool]:
@@ -76,7 +79,7 @@ def _call_eagerly(user: Callback, fn: RowsFunction, rows: Nest) -> tuple[Nest, b
     return results, is_suspect and count > 1
 
 
-def _call_on_nothing(fn: RowsFunction, rows: Nest) -> Nest:
+def _call_on_nothing(user: Callback, fn: RowsFunction, rows: Nest) -> Nest:
     """Empty results, from which each tensor that `fn` used gets a gradient of zero."""
     used: dict[int | None, tf.Tensor] = {
         _tf_private.identity_of(t): t for t in tf.nest.flatten(rows)
@@ -88,8 +91,9 @@ def _call_on_nothing(fn: RowsFunction, rows: Nest) -> Nest:
         used.update(pair for pair in pairs if pair[0] not in made)
         made.update(map(_tf_private.identity_of, outputs))
 
+    graph = probe.examine(user, fn, rows).graph
     with _tf_private.after_each_eager_op(note):
-        results, variables = state.undone_eagerly(lambda: fn(rows))
+        results, variables = state.undone_eagerly(user, graph, lambda: fn(rows))
     if not _tf_private.is_recording_gradients():
         return results
     sources = [each for each in (*used.values(), *variables) if lineage.is_differentiable(each)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_where._core import _checks, _op_types, _shapes, _tf_private
+from tf_where._core._op_axes import keeps_first_axis
 from tf_where._core._types import Nest
 from tf_where._lazy.callbacks import Callback
 
@@ -16,6 +17,7 @@ _ARITHMETIC = (
     | _op_types.MASKED_REDUCTIONS
     | {"BatchMatMulV2", "Einsum", "MatMul"}
 ) - _op_types.named("Cast EnsureShape Identity StopGradient ZerosLike")
+_PRODUCTS = "BatchMatMul", "BiasAdd", "Conv", "Depthwise", "Einsum", "MatMul"
 
 
 def is_differentiable(tensor: tf.Tensor) -> bool:
@@ -59,8 +61,9 @@ class Lineage:
         """Follows the rows through a new op."""
         if _op_types.makes_values_to_size(op.type) or any(map(self.is_derived, inputs)):
             axis = self.row_axis(*inputs) if op.type in _op_types.ELEMENTWISE else None
-            if op.type == "MatMul" and not op.get_attr("transpose_a"):
-                axis = -2 if self.row_axis(inputs[0]) == -2 else None
+            for i, each in enumerate(inputs):
+                if self.row_axis(each) == -(each.shape.rank or 0) and keeps_first_axis(op, i):
+                    axis = -op.outputs[0].shape.rank
             self._axes.update((id(each), axis) for each in op.outputs)
         elif op.type == "Const" or (
             inputs
@@ -117,7 +120,7 @@ def gates_for_fillers(is_real: tf.Tensor) -> Gates:
 
         def condition(tensor: tf.Tensor) -> tf.Tensor | None:
             # These ops take their parameter whole, so their result is gated in its place.
-            is_result = tensor.op.type in ("BiasAdd", "MatMul") and is_differentiable(tensor)
+            is_result = tensor.op.type.startswith(_PRODUCTS) and is_differentiable(tensor)
             axis = (
                 shared if lineage.is_parameter(tensor) else is_result and lineage.row_axis(tensor)
             )

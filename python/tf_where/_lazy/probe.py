@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -37,37 +38,45 @@ def trace(fn: RowsFunction, rows: Nest, count: int | None) -> Nest:
 
 
 @contextlib.contextmanager
-def _examining() -> Iterator[list[tf.Tensor]]:
-    """Yields the losses that Keras layers add in the block, which the layers then do not keep."""
+def _examining() -> Iterator[tuple[list[tf.Tensor], list[tf.Tensor]]]:
+    """Yields the losses that Keras layers add in the block, and the values that they assign."""
     _tf_private.retrace_functions_when(is_examining)
-    keras = sys.modules.get("keras")
+    keras, stored = sys.modules.get("keras"), list[tf.Tensor]()
     _thread.is_examining = True
     try:
         if keras is None:
-            yield []
+            yield [], stored
         else:
             with keras.StatelessScope(collect_losses=True) as scope:
-                yield scope.losses
+                # The read makes the graph capture the variable.
+                scope.add_update = lambda pair: stored.extend(map(tf.convert_to_tensor, pair))
+                yield scope.losses, stored
     finally:
         _thread.is_examining = False
 
 
-def examine(user: Callback, fn: RowsFunction, rows: Nest) -> str | None:
-    """Why `fn` must get exactly the selected rows, in one call. None if it may get others.
+class Findings(NamedTuple):
+    """Why a function must get exactly the selected rows, if it must; and its trace, if any."""
 
-    Raises:
-        ValueError: If `fn` pairs its rows with those of a tensor that it captures.
-    """
+    obstacle: str | None
+    graph: tf.Graph | None = None
+    adds_loss: bool = False
+
+
+def examine(user: Callback, fn: RowsFunction, rows: Nest) -> Findings:
+    """Raises a `ValueError` if `fn` pairs its rows with those of a tensor that it captures."""
     try:
-        with _examining() as losses:
+        with _examining() as (losses, stored):
             graph = trace(fn, rows, mixing.ROWS).graph
+    except _tf_private.UnsupportedTensorFlowError:
+        raise
     except Exception as error:
         is_mismatch = any(words in str(error) for words in ("must be equal", "not broadcast"))
         if isinstance(error, ValueError) and is_mismatch and str(mixing.ROWS) in str(error):
             raise ValueError(user.captures_rows) from error
-        # It may need real values, or one number of rows. A fault of its own shows in the real call.
-        return None
+        # It may need real values. A fault of its own shows in the real call.
+        return Findings(f"fails on another number of rows, with {error!r:.300}")
     if losses:
-        return "adds a loss to a Keras layer, as an activity_regularizer does"
-    op_type = mixing.find(graph)
-    return op_type and f"combines different rows or elements, in an op of type {op_type}"
+        return Findings("adds a loss to a Keras layer, like an activity_regularizer", graph, True)
+    kind = mixing.find(graph, stored)
+    return Findings(kind and f"combines different rows, or may, in an op of type {kind}", graph)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_where._core import _op_types, _tf_private
 from tf_where._core._types import Nest
+from tf_where._lazy.callbacks import Callback
 
 
 def _read(handle: tf.Tensor) -> tf.Tensor | None:
@@ -17,41 +18,33 @@ def _write(values: list[tuple[tf.Tensor, tf.Tensor]]) -> list[tf.Operation]:
     return [tf.raw_ops.AssignVariableOp(resource=handle, value=value) for handle, value in values]
 
 
-def undone_eagerly(call: Callable[[], Nest]) -> tuple[Nest, list[tf.Tensor]]:
-    """`call()`, after which its variables are put back. Also returns a fresh read of each."""
-    # By id, each handle and its value. One that the call makes has none, and is left alone.
-    saved: dict[int, tuple[tf.Tensor, tf.Tensor | None]] = {}
+def undone_eagerly(
+    user: Callback, graph: tf.Graph | None, call: Callable[[], Nest]
+) -> tuple[Nest, list[tf.Tensor]]:
+    """`call()`, after which the variables of its trace are put back. Also a read of each."""
+    known = [] if graph is None else graph.external_captures
+    saved = {id(each): _read(each) for each in known if each.dtype == tf.resource}
+    used: dict[int, tf.Tensor] = {}
     written: set[int] = set()
-    creating = 0
 
-    def save(handle: tf.Tensor) -> None:
-        if id(handle) not in saved:
-            saved[id(handle)] = handle, None if creating else _read(handle)
+    def note(op_type: str, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> None:
+        if op_type == "VarHandleOp":  # A new variable is left alone.
+            saved[id(outputs[0])], used[id(outputs[0])] = None, outputs[0]
+        if handles := {id(t): t for t in inputs if getattr(t, "dtype", None) is tf.resource}:
+            used.update(handles)
+            if any(map(_op_types.may_write_a_variable, _tf_private.op_types_in(op_type))):
+                written.update(handles)
 
-    def note(op_type: str, inputs: Sequence[tf.Tensor], _outputs: Sequence[tf.Tensor]) -> None:
-        if op_type not in _op_types.VARIABLE_READS:
-            written.update(map(id, inputs))
-
-    def create(next_creator: Callable[..., tf.Variable], **kwargs: object) -> tf.Variable:
-        nonlocal creating
-        creating += 1
-        try:
-            variable = next_creator(**kwargs)
-            if tf.executing_eagerly():
-                variable.read_value()  # So that `save` meets it now.
-            return variable
-        finally:
-            creating -= 1
-
-    with (
-        _tf_private.before_each_eager_use_of_a_resource(save),
-        _tf_private.after_each_eager_op(note),
-        tf.variable_creator_scope(create),
-    ):
+    with _tf_private.after_each_eager_op(note):
         results = call()
-    pairs = [(handle, value) for handle, value in saved.values() if value is not None]
-    _write([pair for pair in pairs if id(pair[0]) in written])
-    return results, [_read(handle) for handle, _ in pairs]
+    _write([(used[key], saved[key]) for key in written if saved.get(key) is not None])
+    if written - saved.keys():
+        raise ValueError(
+            f"{user.function}: nothing is selected, but {user.label} may have changed a variable. "
+            "That is undone only if tf.function can trace it. Move its use of NumPy into "
+            "tf.py_function, or make it return at once when it gets no rows."
+        )
+    return results, [value for value in map(_read, used.values()) if value is not None]
 
 
 def undone_unless(keeps: tf.Tensor, call: Callable[[], Nest]) -> Nest:
@@ -60,7 +53,7 @@ def undone_unless(keeps: tf.Tensor, call: Callable[[], Nest]) -> Nest:
     users: list[tf.Operation] = []
 
     def before(op_type: str, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        if op_type in _op_types.MAY_WRITE_VARIABLES or op_type.startswith("ResourceApply"):
+        if _op_types.may_write_a_variable(op_type):
             for each in inputs:
                 if each.dtype == tf.resource and id(each) not in saved:
                     saved[id(each)] = _read(each)

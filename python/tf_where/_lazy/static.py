@@ -27,7 +27,7 @@ def is_needed(user: Callback, fn: RowsFunction, rows: Nest) -> bool:
     is_batched = _tf_private.is_tracing_for_vectorized_map()
     if not (is_batched or _tf_private.is_tracing_for_xla()):
         return False
-    obstacle = probe.examine(user, fn, rows)
+    obstacle = probe.examine(user, fn, rows).obstacle
     if obstacle and is_batched:
         raise ValueError(
             f"{user.function}: {user.label} {obstacle}. So it must get exactly the selected ones, "
@@ -63,7 +63,7 @@ def _call_gated(
     return gated(is_open, values, tf.nest.flatten(rows))
 
 
-def _call_or_skip(fn: RowsFunction, rows: Nest, is_open: tf.Tensor, like: Nest) -> Nest:
+def call_or_skip(fn: RowsFunction, rows: Nest, is_open: tf.Tensor, like: Nest) -> Nest:
     """`fn(rows)` if `is_open`. This holds for any use of a variable, but XLA cannot batch it."""
     count = tf.shape(tf.nest.flatten(rows)[0], out_type=tf.int32)[0]
 
@@ -96,7 +96,7 @@ def call_on_selected(user: Callback, fn: RowsFunction, rows: Nest, mask: tf.Tens
             return fn(rows)
     selects_any = tf.reduce_any(plain_bools(mask))
     if any(op.type != "ReadVariableOp" for _, ops in uses for op in ops):
-        return _call_or_skip(followed, rows, selects_any, traced.structured_outputs)
+        return call_or_skip(followed, rows, selects_any, traced.structured_outputs)
     for variable in traced.variables:
         variable.read_value()  # So that a tape watches it.
     reads = [(handle, ops[0].outputs[0].dtype) for handle, ops in uses if ops]

@@ -2,31 +2,31 @@
 
 XLA holds such a tensor at its largest length, and some of its ops forget the real one. So before a
 compiled function is defined, the ops that follow our results are checked: `repairs` rewrites the
-common ones that XLA gets wrong, and any other that is not known to be right gets a warning.
+common ones that XLA gets wrong, and any other that is not known to be right is refused.
 """
 
+import contextlib
 import functools
-import warnings
 import weakref
 
 import tensorflow as tf
 
-from tf_where._core import _tf_private
+from tf_where._core import _subgraphs, _tf_private
 from tf_where._core._lengths import flow, repairs, trusted
 
 _graphs_with_sources: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 _repaired: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
-_warned: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
 
 def watch(*results: tf.Tensor) -> None:
     """Notes results whose length depends on the data, or that are such a length."""
-    if not _tf_private.is_tracing_for_xla():
+    if tf.executing_eagerly():
         return
     _start()
     for each in results:
-        flow.mark_source(each)
-        _graphs_with_sources.add(each.graph)
+        flow.mark_source(each)  # Also in a plain graph, which may be compiled later.
+    if _tf_private.is_tracing_for_xla():
+        _graphs_with_sources.add(results[0].graph)
 
 
 @functools.cache
@@ -48,25 +48,13 @@ def _prepare(graph: tf.Graph, is_compiled: bool) -> list[tf.Tensor]:
             found = flow.follow(graph)
         if not is_compiled:
             return outputs
-        _warn(graph, found)
+        trusted.check(graph, found.consumers)
         return _kept_apart(outputs, found)
 
 
 def _choose_ops(graph: tf.Graph, outputs: list[tf.Tensor]) -> list[tf.Operation]:
-    return flow.live_ops(graph, outputs) if graph in _repaired else list(graph.get_operations())
-
-
-def _warn(graph: tf.Graph, found: flow.Flow) -> None:
-    doubtful = sorted({op.type for op in found.consumers if not trusted.is_trusted(op)})
-    if doubtful and graph not in _warned:
-        _warned.add(graph)
-        warnings.warn(
-            f"tf_where: in the compiled function {graph.name}, a result whose length depends on "
-            f"the data reaches {', '.join(doubtful)}. XLA may get that wrong with no error. Pass "
-            "size= to boolean_mask, argwhere, nonzero or unique, which makes the length static.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+    """Older XLA compiles a replaced op too, and fails on it."""
+    return _subgraphs.live_ops(graph, outputs) if graph in _repaired else graph.get_operations()[:]
 
 
 def _kept_apart(outputs: list[tf.Tensor], found: flow.Flow) -> list[tf.Tensor]:
@@ -83,3 +71,8 @@ def _kept_apart(outputs: list[tf.Tensor], found: flow.Flow) -> list[tf.Tensor]:
         result[i] = tf.slice(outputs[i], sizes * 0, tf.minimum(sizes, tf.int32.max - i))
         result[i].set_shape(outputs[i].shape)
     return result
+
+
+# A loaded model may be compiled before any function of ours is called.
+with contextlib.suppress(_tf_private.UnsupportedTensorFlowError):
+    _start()

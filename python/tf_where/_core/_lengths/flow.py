@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tf_where._core import _op_types, _subgraphs, _tf_private
 
-# Lists the outputs of an op at which a length starts.
-_SOURCE = "_tf_where_run_time_length"
+# Lists the outputs of an op at which a length starts. Saved models keep it.
+_SOURCE = "_tf_where_length_source"
 # Marks an op that has been replaced, and that nothing reads any more.
 _REPLACED = "_tf_where_replaced"
 # Marks an op whose inputs are padded to a shape that XLA knows, though the graph does not.
@@ -34,19 +34,6 @@ def mark_replaced(op: tf.Operation) -> None:
 def mark_static(op: tf.Operation) -> None:
     """Notes that no run-time length reaches `op`."""
     _tf_private.set_attr(op, _STATIC, [1])
-
-
-def live_ops(graph: tf.Graph, outputs: list[tf.Tensor]) -> list[tf.Operation]:
-    """The ops that a function needs. Older XLA compiles a replaced op too, and fails on it."""
-    ops: list[tf.Operation] = graph.get_operations()
-    pending = [each.op for each in outputs] + list(graph.control_outputs)
-    pending += [op for op in ops if op.op_def.is_stateful]
-    live = set()
-    while pending:
-        if (op := pending.pop()) not in live:
-            live.add(op)
-            pending += [*op.control_inputs, *(each.op for each in op.inputs)]
-    return [op for op in ops if op in live]
 
 
 class Flow:

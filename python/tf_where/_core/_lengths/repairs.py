@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _op_types, _shapes, _tf_private
+from tf_where._core import _checks, _op_types, _shapes, _tf_private
 from tf_where._core._lengths import flow, slices, trusted
 
 _Results = list[tf.Tensor] | None
@@ -108,7 +108,9 @@ def _reshape_of_a_gradient(op: tf.Operation) -> _Results:
     if summed.op.type != "Sum" or summed.op.inputs[1].op.type != "BroadcastGradientArgs":
         return None
     result, wanted = summed.op.inputs[0], op.outputs[0].shape
-    if not summed.op.inputs[0].shape.is_fully_defined() or wanted.rank is None:
+    if not result.shape.is_fully_defined() or wanted.rank is None:
+        fits = tf.equal(tf.size(summed, shape.dtype), tf.reduce_prod(shape))
+        _checks.ensure(fits, "XLA does not sum the gradient of a length of 1. Pass size=.", shape)
         return None
     result = tf.reduce_sum(result, list(range(result.shape.rank - wanted.rank)))
     for axis, side in enumerate(wanted):
@@ -141,6 +143,8 @@ def _broadcast_to_static(op: tf.Operation, found: flow.Flow) -> bool:
         axis = sides.index(None)
         if (side := shape[axis - len(sides)]) is not None:
             last = tf.shape(each, out_type=tf.int32)[axis] - 1
+            message = "a length that depends on the data does not broadcast to a size of"
+            last = _checks.ensure(tf.equal(last * (side - 1 - last), 0), message, last, side)
             spread = tf.gather(each, tf.minimum(tf.range(side), last), axis=axis)
             _tf_private.reroute([op], each, spread)
             is_changed = True

@@ -1,6 +1,6 @@
 """Every use of TensorFlow's private API. An upgrade of TensorFlow starts here.
 
-Each use goes through `lookup`, and belongs to a `Feature` that says what is lost without it.
+Each use goes through `lookup`. It is `required`, or belongs to a `Feature` that can be lost.
 """
 
 from tf_where._core._tf_private.batching import (
@@ -17,11 +17,11 @@ from tf_where._core._tf_private.devices import (
 )
 from tf_where._core._tf_private.eager import (
     after_each_eager_op,
-    before_each_eager_use_of_a_resource,
     have_tangents,
     identity_of,
     is_recording_gradients,
     needs_gradient,
+    op_types_in,
 )
 from tf_where._core._tf_private.functions import inlined, skip_autograph, with_callers_autograph
 from tf_where._core._tf_private.graphs import (
@@ -34,6 +34,7 @@ from tf_where._core._tf_private.graphs import (
     variable_dtype,
     written_resources,
 )
+from tf_where._core._tf_private.lookup import UnsupportedTensorFlowError
 from tf_where._core._tf_private.tracing import (
     is_tracing_for_a_tape_outside_xla,
     is_tracing_for_dataset,
@@ -54,10 +55,10 @@ __all__ = [
     "BatchedCall",
     "CannotBatchError",
     "EagerTensor",
+    "UnsupportedTensorFlowError",
     "after_each_eager_op",
     "around_each_graph_op",
     "batching_rule",
-    "before_each_eager_use_of_a_resource",
     "before_each_function_is_defined",
     "broadcast_ragged",
     "constant",
@@ -76,6 +77,7 @@ __all__ = [
     "is_variable_creator_active",
     "map_structure_up_to",
     "needs_gradient",
+    "op_types_in",
     "reroute",
     "retrace_functions_when",
     "run_after",

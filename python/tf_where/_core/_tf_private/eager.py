@@ -1,23 +1,14 @@
 """Watches what eager code does, and asks the tapes."""
 
 import contextlib
-import functools
-import threading
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tf_where._core._tf_private.lookup import Feature, find, member
+from tf_where._core._tf_private.lookup import Feature, find, member, required
 
-_OPS = Feature(
-    "an eager lazy branch misses some captured vectors, and may change variables when it selects "
-    "nothing"
-)
-_VARIABLES = Feature("an eager lazy branch may change variables when it selects nothing")
 _TAPE = Feature("an eager lazy branch that selects nothing is slower")
 _FORWARD_MODE = Feature("under XLA, masked_map does not work in forward mode")
-
-_NO_BLOCK = contextlib.nullcontext()
 
 # Takes an op's type, inputs and outputs.
 _OpCallback = Callable[[str, Sequence[tf.Tensor], Sequence[tf.Tensor]], None]
@@ -42,13 +33,13 @@ def needs_gradient(op: tf.Operation, index: int) -> bool:
     return index not in (getattr(op, "skip_input_indices", None) or ())
 
 
-@_OPS.or_else(id)
+@required
 def identity_of(tensor: object) -> int | None:
     """A number that no other eager tensor ever has. None for a value that is no eager tensor."""
     return member(tensor, "_id") if isinstance(tensor, tf.Tensor) else None
 
 
-@_OPS.or_return(_NO_BLOCK)
+@required
 def after_each_eager_op(callback: _OpCallback) -> contextlib.AbstractContextManager[object]:
     """Calls `callback` for each op that this thread runs, until the end of the block."""
     add = find("python.framework.op_callbacks:add_op_callback")
@@ -71,50 +62,10 @@ def after_each_eager_op(callback: _OpCallback) -> contextlib.AbstractContextMana
     return block
 
 
-class _HandleWatchers(threading.local):
-    def __init__(self) -> None:
-        self.callbacks: list[Callable[[tf.Tensor], None]] = []
-
-
-_handle_watchers = _HandleWatchers()
-
-
-@functools.cache
-def _report_handles() -> None:
-    """Every eager use of a variable asks for its handle, or calls a function that captured it."""
-    variable = find("python.ops.resource_variable_ops:BaseResourceVariable")
-    function = find("python.eager.polymorphic_function.atomic_function:AtomicFunction")
-    get_handle, call_flat = member(variable, "handle.fget"), member(function, "call_flat")
-
-    def report(values: Sequence[object]) -> None:
-        for callback in _handle_watchers.callbacks:
-            for each in values:
-                if isinstance(each, tf.Tensor) and each.dtype is tf.resource:
-                    callback(each)
-
-    def reported_handle(self: object) -> tf.Tensor:
-        handle = get_handle(self)
-        if _handle_watchers.callbacks and tf.executing_eagerly():
-            report([handle])
-        return handle
-
-    @functools.wraps(call_flat)
-    def reported_call(self: object, *args: object) -> object:
-        if _handle_watchers.callbacks and tf.executing_eagerly():
-            report(args)
-        return call_flat(self, *args)
-
-    variable.handle = property(reported_handle, doc=variable.handle.__doc__)
-    function.call_flat = reported_call
-
-
-@_VARIABLES.or_return(_NO_BLOCK)
-def before_each_eager_use_of_a_resource(
-    callback: Callable[[tf.Tensor], None],
-) -> contextlib.AbstractContextManager[object]:
-    """Calls `callback(handle)` before this thread uses a variable, until the end of the block."""
-    _report_handles()
-    block = contextlib.ExitStack()
-    _handle_watchers.callbacks.append(callback)
-    block.callback(_handle_watchers.callbacks.pop)
-    return block
+@required
+def op_types_in(name: str) -> list[str]:
+    """The types of the ops in the function that an eager op calls; or else its own type."""
+    context = find("python.eager.context:context")()
+    if not member(context, "has_function")(name):
+        return [name]
+    return [node.op for node in member(context, "get_function_def")(name).node_def]

@@ -10,7 +10,7 @@ from tf_where._core._tf_private.lookup import Feature, find, member
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _AUTOGRAPH = Feature("AutoGraph does not convert the function of a lazy branch")
-_INLINING = Feature("a lazy branch does not look inside a tf.function")
+_INLINING = Feature("a tf.function is not inlined as a lazy branch, which is slower")
 
 
 def skip_autograph(function: _F) -> _F:

@@ -6,18 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
-from tf_where._core._tf_private.lookup import Feature, find, member
-
-_EDITS = Feature(
-    "under XLA, what follows a result with no size= may be wrong, and what a lazy branch captures "
-    "may get a NaN gradient"
-)
-_BODIES = Feature("what a nested function does with rows or lengths is not checked")
-_HOOK = Feature("in a graph, a lazy branch does not guard what it captures or writes")
-_STATE = Feature("a lazy branch may change variables when it selects nothing")
+from tf_where._core._tf_private.lookup import find, member, required
 
 
-@_EDITS.or_return(None)
+@required
 def reroute(consumers: list[tf.Operation], old: tf.Tensor, new: tf.Tensor) -> None:
     """Makes ops of a graph that is still being built read `new` in place of `old`."""
     for op in consumers:
@@ -26,26 +18,26 @@ def reroute(consumers: list[tf.Operation], old: tf.Tensor, new: tf.Tensor) -> No
                 member(op, "_update_input")(index, new)
 
 
-@_STATE.or_return(None)
+@required
 def run_after(op: tf.Operation, earlier: tf.Operation) -> None:
     """Adds a control dependency to an op that exists."""
     member(op, "_add_control_input")(earlier)
 
 
-@_EDITS.or_return(None)
+@required
 def set_attr(op: tf.Operation, name: str, integers: list[int]) -> None:
     """Notes something on an op. TensorFlow ignores a name that starts with an underscore."""
     value = tf.compat.v1.AttrValue
     member(op, "_set_attr")(name, value(list=value.ListValue(i=integers)))
 
 
-@_BODIES.or_return(None)
-def function_graph(op: tf.Operation, name: str) -> tf.Graph | None:
+@required
+def function_graph(op: tf.Operation, name: str) -> tf.Graph:
     """The body of a function that `op` calls."""
     return member(op.graph, "_get_function")(name).graph
 
 
-@_STATE.or_return([])
+@required
 def written_resources(op: tf.Operation) -> list[tf.Tensor]:
     """The inputs of `op` that are resources which it may change."""
     reads_and_writes = find(
@@ -54,7 +46,7 @@ def written_resources(op: tf.Operation) -> list[tf.Tensor]:
     return list(reads_and_writes(op)[1])
 
 
-@_STATE.or_return(None)
+@required
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
     """The dtype of the variable behind a resource handle. None for another kind of resource."""
     parts = find("python.ops.resource_variable_ops:get_eager_safe_handle_data")(
@@ -73,7 +65,7 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, before)
 
 
-@_HOOK.or_return(contextlib.nullcontext())
+@required
 def around_each_graph_op(
     before: Callable[[str, list[tf.Tensor]], list[tf.Tensor]],
     after: Callable[[tf.Operation, list[tf.Tensor]], None],
@@ -104,7 +96,7 @@ def around_each_graph_op(
     return _replaced(graph, "_create_op_internal", create_watched)
 
 
-@_EDITS.or_return(None)
+@required
 def before_each_function_is_defined(
     prepare: Callable[[tf.Graph, bool], list[tf.Tensor]],
     choose_ops: Callable[[tf.Graph, list[tf.Tensor]], list[tf.Operation]],
@@ -116,6 +108,7 @@ def before_each_function_is_defined(
     """
     module = find("python.eager.polymorphic_function.atomic_function:")
     define = member(module, "from_func_graph")
+    member(tf.Graph, "_get_function")  # Or else `function_graph` would fail in other people's code.
 
     @functools.wraps(define)
     def define_prepared(

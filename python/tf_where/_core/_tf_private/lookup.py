@@ -1,4 +1,4 @@
-"""Reaches TensorFlow's private names when they are needed, and survives their loss."""
+"""Reaches TensorFlow's private names when they are needed, and says what a missing one costs."""
 
 import functools
 import operator
@@ -13,6 +13,26 @@ _R = TypeVar("_R")
 
 class MissingNameError(Exception):
     """This TensorFlow lacks a private name."""
+
+
+class UnsupportedTensorFlowError(RuntimeError):
+    """A private name is missing, without which a value could be wrong."""
+
+
+def required(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Decorates a function that has no safe fallback."""
+
+    @functools.wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        try:
+            return function(*args, **kwargs)
+        except MissingNameError as error:
+            raise UnsupportedTensorFlowError(
+                f"tf_where: this TensorFlow has no {error}, and without it this call could give a "
+                "wrong value. Install TensorFlow 2.20, 2.21 or 2.22, or a newer tf_where."
+            ) from None
+
+    return guarded
 
 
 @functools.cache
@@ -33,7 +53,7 @@ def member(owner: object, name: str) -> Any:
 
 
 class Feature:
-    """Something that needs private names. If one is missing, it is turned off with one warning."""
+    """Something that no value depends on. If a name is missing, it is off, with one warning."""
 
     def __init__(self, loss: str) -> None:
         self._loss = loss

@@ -8,16 +8,10 @@ from types import CodeType
 
 import tensorflow as tf
 
-from tf_where._core._tf_private.lookup import Feature, MissingNameError, find, member
+from tf_where._core._tf_private.lookup import Feature, MissingNameError, find, member, required
 
-_XLA = Feature("a function is not known to be compiled. Under XLA, pass size= wherever you can")
-_VECTORIZED_MAP = Feature("a lazy branch does not work inside tf.vectorized_map")
 _DATASET = Feature("beside a GPU, tf.data may get stock ops")
 _REPLICAS = Feature("portable() does not reach the replicas of a tf.distribute strategy")
-_RETRACING = Feature(
-    "a tf.function keeps its first trace inside portable(), XLA and tf.vectorized_map. Make a new "
-    "one for each"
-)
 
 # The value of each is part of the key by which `tf.function` finds a trace.
 _conditions: list[Callable[[], bool]] = []
@@ -28,12 +22,12 @@ def retrace_functions_when(is_active: Callable[[], bool]) -> None:
     """Makes every `tf.function` keep separate traces for the time that `is_active()` holds."""
     with _adding:
         if is_active not in _conditions:
-            _conditions.append(is_active)
-            if len(_conditions) == 1:
+            if not _conditions:
                 _extend_the_cache_key()
+            _conditions.append(is_active)
 
 
-@_RETRACING.or_return(None)
+@required
 def _extend_the_cache_key() -> None:
     """TensorFlow has no hook for this. With no condition active, the key is as it was."""
     module = find("python.eager.polymorphic_function.function_context:")
@@ -72,7 +66,7 @@ def _is_marked_for_xla(graph: tf.Graph) -> bool:
     return bool(find("python.ops.control_flow_util:GraphOrParentsInXlaContext")(graph))
 
 
-@_XLA.or_return(False)
+@required
 def _is_inside_xla() -> bool:
     return not tf.executing_eagerly() and _is_marked_for_xla(tf.compat.v1.get_default_graph())
 
@@ -83,7 +77,7 @@ def _is_traced_by(code: CodeType) -> bool:
     return any(frame.f_code is code for frame, _ in traceback.walk_stack(None))
 
 
-@_VECTORIZED_MAP.or_return(False)
+@required
 def _is_inside_vectorized_map() -> bool:
     return _is_traced_by(find("python.ops.parallel_for.control_flow_ops:_pfor_impl").__code__)
 
@@ -112,7 +106,7 @@ def is_tracing_for_vectorized_map() -> bool:
     return _ask(_is_inside_vectorized_map)
 
 
-@_XLA.or_return(True)
+@required
 def is_tracing_for_a_tape_outside_xla() -> bool:
     """Whether new ops are the gradient of a compiled function, which is compiled apart from it."""
     # The mark of XLA is on the graph around the compiled one.
