@@ -2,10 +2,11 @@
 
 Tracing takes most of the suite's time, so a test with several cases runs each of them eagerly and
 in a third of the other modes. The thirds rotate, so the test still runs in every mode.
-`--every-mode` runs every case in every mode.
+Which third a case gets turns with the commit, or is set by `--turn`. `--every-mode` runs them all.
 """
 
 import collections
+import subprocess
 
 import pytest
 
@@ -17,9 +18,21 @@ _EAGER = (MODES["eager"], MODES["portable_eager"])
 
 def pytest_addoption(parser):
     parser.addoption("--every-mode", action="store_true", help="run every case in every mode")
+    parser.addoption("--turn", type=int, choices=range(_TURNS), help="which third of the modes")
 
 
-def _left_out(items):
+def pytest_configure(config):
+    if config.option.turn is None:
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=config.rootpath)
+        config.option.turn = int(commit, 16) % _TURNS
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.option.every_mode:
+        terminalreporter.write_line(f"The modes were sampled with --turn={config.option.turn}.")
+
+
+def _left_out(items, turn):
     """From the items of one test function."""
     modes, cases, places = {}, {}, []
     for item in items:
@@ -27,7 +40,7 @@ def _left_out(items):
         mode = modes.setdefault(params.pop("mode"), len(modes))
         # Values such as arrays have no hash, but all modes get the same objects.
         case = cases.setdefault(tuple(map(id, params.values())), len(cases))
-        places.append(mode + case)
+        places.append(mode + case + turn)
     turns = min(_TURNS, len(modes), len(cases))
     return [item for item, place in zip(items, places, strict=True) if place % turns]
 
@@ -41,6 +54,7 @@ def pytest_collection_modifyitems(config, items):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         if "mode" in params and params["mode"] not in _EAGER:
             by_function[item.parent, item.originalname].append(item)
-    left_out = dict.fromkeys(item for group in by_function.values() for item in _left_out(group))
+    groups = (_left_out(group, config.option.turn) for group in by_function.values())
+    left_out = dict.fromkeys(item for group in groups for item in group)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]

@@ -58,16 +58,27 @@ def _v1_graph(fn, arrays):
     )
 
 
-def _batched(run, compare=assert_same_bits):
-    def run_twice(fn, arrays):
-        def only(pair):
-            compare(pair[1, ...], pair[0, ...])
-            return pair[0, ...]
+def _shifted(array):
+    """Another input of the same kind. Arrays that lined up still do, and a mask keeps its count."""
+    return np.roll(array, 1, tuple(range(array.ndim))) if array.ndim else array
 
-        doubled = [np.stack([to_numpy(tf.constant(array))] * 2) for array in arrays]
-        return tf.nest.map_structure(only, run(lambda *args: vectorized(fn, *args), doubled))
 
-    return run_twice
+def _batched(jit=False, compare=assert_same_bits):
+    """Beside an iteration on other inputs, once before that and once after it."""
+
+    def run(fn, arrays):
+        own = [to_numpy(tf.constant(array)) for array in arrays]
+        batches = [tf.constant(np.stack([_shifted(each), each])) for each in own]
+        swapped = [tf.constant(np.stack([each, _shifted(each)])) for each in own]
+        function = tf.function(lambda *a: vectorized(fn, *a), jit_compile=jit, autograph=False)
+
+        def only(pair, swapped_pair):
+            compare(swapped_pair[::-1], pair)
+            return pair[1, ...]
+
+        return tf.nest.map_structure(only, *(to_numpy(function(*b)) for b in (batches, swapped)))
+
+    return run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +106,8 @@ _NATIVE_MODES = {
     "v1_graph": Mode(_v1_graph),
     "xla": Mode(_traced(jit=True), xla=True),
     "xla_unknown_dims": Mode(_traced(lambda shape: [None] * shape.rank, jit=True), xla=True),
-    "vectorized": Mode(_batched(_traced()), batched=True),
-    "vectorized_xla": Mode(_batched(_traced(jit=True)), xla=True, batched=True),
+    "vectorized": Mode(_batched(), batched=True),
+    "vectorized_xla": Mode(_batched(jit=True), xla=True, batched=True),
 }
 MODES = _NATIVE_MODES | {
     f"portable_{name}": dataclasses.replace(mode, portable=True)
@@ -112,7 +123,7 @@ def allowing_rounding(mode):
     """For arithmetic. Stock ops round an element by its place in a vector, so iterations differ."""
     if not mode.batched:
         return mode
-    return dataclasses.replace(mode, run=_batched(_traced(jit=mode.xla), _assert_close))
+    return dataclasses.replace(mode, run=_batched(mode.xla, _assert_close))
 
 
 # A kernel raises the second, and a shape function the first.

@@ -51,4 +51,19 @@ def test_without_tensorflow_the_import_says_what_to_install():
         except ImportError as error:
             print(error)
     """
-    assert "pip install 'tensorflow-cpu" in processes.run_code(code)
+    assert "pip install 'tensorflow-cpu" in processes.run_code(code, is_fresh=True)
+
+
+def test_a_forked_process_takes_the_settings_that_tests_give_it():
+    code = """
+        import os, sys, tensorflow as tf
+        from tensorflow.python.eager import context
+        assert "tf_where" not in sys.modules
+        context.enable_run_metadata()
+        tf.function(lambda x: tf.sin(x * 2 + 1) * x - 3, autograph=False)(tf.ones(3))
+        print("_XlaRun" in str(context.export_run_metadata()), len(os.listdir("/proc/self/task")))
+    """
+    flags = "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"
+    assert processes.run_code(code, TF_XLA_FLAGS=flags).split()[0] == "True"
+    few, many = (processes.run_code(code, TF_NUM_INTRAOP_THREADS=n).split() for n in ("1", "21"))
+    assert (few[0], int(many[1]) - int(few[1]) >= 20) == ("False", True)

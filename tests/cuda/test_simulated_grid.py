@@ -10,6 +10,6 @@ def test_the_gpu_script_checks_and_benchmarks_without_tensorflow(toolkit):
         runpy.run_module("gpu_check", run_name="__main__")
     """
     arguments = "check", "bench", "--simulate", "--seeds=150", "--scale=1"
-    output = processes.run_code(code, *arguments, CUDA_HOME=str(toolkit))
+    output = processes.run_code(code, *arguments, is_fresh=True, CUDA_HOME=str(toolkit))
     assert "cases match NumPy on the simulated grid" in output
     assert "| mask token |" in output
