@@ -12,7 +12,9 @@ endif
 
 RUN := PYTHONPATH=python TF_CPP_MIN_LOG_LEVEL=2 $(PYTHON)
 
-.PHONY: build demo test test-cuda test-keras-hub test-versions test-fallback test-large test-avx512 sanitize bench lint format wheel check-install clean
+.PHONY: environment build demo test test-cuda test-keras-hub test-versions test-fallback test-large test-avx512 test-arm sanitize bench lint format wheel check-install clean
+
+environment: $(ENVIRONMENT)
 
 build: $(ENVIRONMENT)
 	$(PYTHON) -m tools.build_library
@@ -51,7 +53,10 @@ sanitize: $(ENVIRONMENT)
 	$(PYTHON) -m tools.sanitize $(or $(SEEDS),600)
 
 test-avx512: $(ENVIRONMENT)
-	$(PYTHON) -m tools.sanitize --emulate $(or $(SEEDS),32)
+	$(PYTHON) -m tools.sanitize --emulate avx512 $(or $(SEEDS),32)
+
+test-arm: $(ENVIRONMENT)
+	$(PYTHON) -m tools.sanitize --emulate aarch64 $(or $(SEEDS),150)
 
 bench: build
 	$(RUN) -m benchmarks $(ARGS)

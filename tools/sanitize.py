@@ -1,4 +1,4 @@
-"""Runs the native tests under the sanitizers: `python -m tools.sanitize SEEDS [--emulate]`."""
+"""Runs the native tests under sanitizers, or on an emulated CPU: `python -m tools.sanitize -h`."""
 
 import argparse
 import concurrent.futures
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import cuda, emulator, highway
+from tools import arm, cuda, emulator, highway
 from tools.bazel import ROOT
 
 # Each build's flags, and the share of the seeds that it gets. The last is as in the library.
@@ -20,10 +20,10 @@ _BUILDS = {
 _TARGETS = ("baseline", "avx2", "avx512")
 
 
-def _build(name: str) -> Path:
+def _build(name: str, compiler: list[str] | None = None) -> Path:
     folder = ROOT / "build" / "sanitize" / name
     folder.mkdir(parents=True, exist_ok=True)
-    compiler = [os.environ.get("CXX", "g++"), *_BUILDS[name][0], "-pthread"]
+    compiler = compiler or [os.environ.get("CXX", "g++"), *_BUILDS[name][0], "-pthread"]
     flags = ["-std=c++17", "-g1", "-fno-sanitize-recover=all", "-fno-strict-aliasing"]
     flags += [f"-I{ROOT}", f"-isystem{highway.include_dir()}", f"-isystem{cuda.include_dir()}"]
     patterns = ("tf_ops/*/cpu/*.cc", "tf_ops/*/cuda/*.cu", "tests/native/*.cc", "tests/*/*_test.cc")
@@ -72,9 +72,17 @@ def _run_emulated(seeds: int) -> None:
                 sys.exit("The emulated CPU did not offer AVX-512.")
 
 
+def _run_on_arm(seeds: int) -> None:
+    """With NEON, whatever this CPU is."""
+    arm.prepare()
+    program = _build("aarch64", [arm.COMPILER, "-O2", "-static", "-pthread"])
+    subprocess.run([arm.EMULATOR, program, str(seeds)], check=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=int)
-    parser.add_argument("--emulate", action="store_true", help="run AVX-512 in an emulator")
+    emulated = {"avx512": _run_emulated, "aarch64": _run_on_arm}
+    parser.add_argument("--emulate", choices=emulated, help="run on an emulated CPU")
     options = parser.parse_args()
-    (_run_emulated if options.emulate else _run_here)(options.seeds)
+    emulated.get(options.emulate, _run_here)(options.seeds)
