@@ -12,6 +12,7 @@
 #include "tf_ops/attention/cpu/visibility.h"
 #include "tf_ops/common/cpu/parallel.h"
 #include "tf_ops/common/cpu/scratch.h"
+#include "tf_ops/common/cpu/seeds.h"
 #include "tf_ops/common/cpu/transpose.h"
 
 namespace tf_where::cpu {
@@ -85,9 +86,7 @@ struct Context {
   const bool visits_heads_in_turn =
       args.Is(AttentionPass::kForward) && args.sides[kQueries] <= kFewQueries &&
       blocks.count() > args.sides[kBatch] && args.sides[kKeys] > kTileKeys;
-  // What dropout multiplies a weight by, if it keeps it.
-  const S boost =
-      static_cast<S>(1 / (1 - static_cast<double>(args.drop_below) * 0x1p-32));
+  const S boost = static_cast<S>(BoostFor(args.drop_below));
 };
 
 // A matrix that starts as zeros, so that its padding is.
@@ -95,7 +94,7 @@ template <typename S>
 class Buffer : public Matrix<S> {
  public:
   Buffer(const Context<S>& context, int64_t rows, int64_t columns)
-      : Matrix<S>{nullptr, PitchFor(columns)},
+      : Matrix<S>{nullptr, PitchFor<S>(columns)},
         // A transposition may spill past the last row.
         memory_(rows * this->pitch + kLine, context.workers.memory) {
     this->data = memory_.data();
@@ -108,12 +107,6 @@ class Buffer : public Matrix<S> {
 
  private:
   static constexpr int64_t kLine = kCacheLine / sizeof(S);
-
-  // Rows at a distance of 512 bytes would crowd into few sets of the cache.
-  static int64_t PitchFor(int64_t columns) {
-    const int64_t pitch = RoundUp(columns, kLine);
-    return pitch % (8 * kLine) == 0 ? pitch + kLine : pitch;
-  }
 
   Scratch<S> memory_;
 };

@@ -6,41 +6,11 @@
 #include <cstdint>
 
 #include "tf_ops/attention/cpu/prefetcher.h"
+#include "tf_ops/common/cpu/convert.h"
+#include "tf_ops/common/cpu/matrix.h"
 #include "tf_ops/common/float_type.h"
 
 namespace tf_where::cpu {
-
-// A matrix whose element (i, j) is at `data[i * down + j * across]`.
-template <typename S>
-struct Strided {
-  const S* data;
-  int64_t down;
-  int64_t across;
-};
-
-// A matrix with dense rows, which are padded to whole vectors.
-template <typename S>
-struct Matrix {
-  S* Row(int64_t i) const { return data + i * pitch; }
-  Matrix From(int64_t i) const { return {Row(i), pitch}; }
-  Strided<S> AsIs() const { return {data, pitch, 1}; }
-  Strided<S> Transposed() const { return {data, 1, pitch}; }
-
-  S* data;
-  int64_t pitch;
-};
-
-// c = a b, or c += a b.
-template <typename S>
-struct Product {
-  int64_t rows;
-  int64_t inner;
-  int64_t columns;
-  Strided<S> a;
-  Matrix<S> b;
-  Matrix<S> c;
-  bool adds;
-};
 
 // The scores of some keys for some queries. Each key has a row, and each query
 // a lane, so a softmax never has to combine the lanes of a vector.
@@ -68,12 +38,9 @@ struct Running {
 };
 
 template <typename S>
-struct AttentionLoops {
+struct AttentionLoops : Conversions<S> {
   int64_t lanes;  // Of a vector.
 
-  // Between a tensor's dtype and S, times a factor.
-  void (*widen)(const void* values, int64_t size, S factor, S* wide);
-  void (*round)(const S* wide, int64_t size, S factor, void* values);
   void (*add)(const S* values, int64_t size, S* sums);
   // Multiplies each row by the same `factors`, lane by lane.
   void (*scale_rows)(Matrix<S> matrix, int64_t rows, int64_t lanes,

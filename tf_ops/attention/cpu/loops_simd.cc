@@ -11,29 +11,16 @@
 #include "hwy/highway.h"
 // clang-format on
 
-#include "tf_ops/attention/cpu/product-inl.h"
 #include "tf_ops/attention/cpu/softmax-inl.h"
+#include "tf_ops/common/cpu/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
 namespace {
 
-template <typename T, typename S>
-void Widen(const void* values, int64_t size, S factor, S* wide) {
-  const auto* in = static_cast<const T*>(values);
-  CoverWithVectors<S>(size, [=](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(hn::Mul(LoadWidened(d, in + i), hn::Set(d, factor)), d,
-               wide + i);
-  });
-}
-
-template <typename T, typename S>
-void Round(const S* wide, int64_t size, S factor, void* values) {
-  auto* out = static_cast<T*>(values);
-  CoverWithVectors<S>(size, [=](auto d, int64_t i) HWY_ATTR {
-    StoreNarrowed(hn::Mul(hn::LoadU(d, wide + i), hn::Set(d, factor)), d,
-                  out + i);
-  });
+template <typename S>
+void MultiplyFetching(const Product<S>& product, Prefetcher& prefetcher) {
+  Multiply(product, [&] { prefetcher.Advance(); });
 }
 
 template <typename S>
@@ -101,18 +88,16 @@ uint64_t MaskBits(const uint8_t* bytes, int64_t size) {
 template <typename S>
 AttentionLoops<S> FindLoops(FloatType type) {
   using Steps = PanelSteps<S>;
-  AttentionLoops<S> loops = {Steps::kLanes,  Widen<S, S>,           Round<S, S>,
-                             Add<S>,         ScaleRows<S>,          Dots<S>,
-                             Multiply<S>,    IsBounded<S>,          Steps::Hide,
-                             Steps::Softmax, Steps::SoftmaxGradient};
-  WithFloatType(type, [&](auto value) {
-    using T = decltype(value);
-    if constexpr (sizeof(T) == 2 && sizeof(S) == 4) {
-      loops.widen = Widen<T, S>;
-      loops.round = Round<T, S>;
-    }
-  });
-  return loops;
+  return {ChooseConversions<S>(type),
+          Steps::kLanes,
+          Add<S>,
+          ScaleRows<S>,
+          Dots<S>,
+          MultiplyFetching<S>,
+          IsBounded<S>,
+          Steps::Hide,
+          Steps::Softmax,
+          Steps::SoftmaxGradient};
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 #include "tf_ops/attention/cpu/context.h"
 #include "tf_ops/attention/cpu/pairs.h"
+#include "tf_ops/common/cpu/seeds.h"
 
 namespace tf_where::cpu {
 
@@ -122,16 +123,6 @@ class Scorer {
   bool has_few_queries() const { return block_.lanes <= kFewQueries; }
 
  private:
-  // One step of SplitMix64, from a state that the counter moves on.
-  static uint64_t Mix(uint64_t state, uint64_t counter) {
-    uint64_t x = state + (counter + 1) * 0x9e3779b97f4a7c15U;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9U;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebU;
-    return x ^ x >> 31;
-  }
-  static uint32_t Draw(uint64_t seed, int64_t position) {
-    return static_cast<uint32_t>(Mix(seed, position) >> 32);
-  }
   // Of this batch row: stream 0 is for its keys, and one follows for each head.
   uint64_t Seed(int64_t stream) const {
     const int64_t share = args_.sides[kBatch] / args_.seeds;

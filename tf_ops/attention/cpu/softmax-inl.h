@@ -13,7 +13,7 @@
 
 #include "tf_ops/attention/cpu/blocks.h"
 #include "tf_ops/attention/cpu/loops.h"
-#include "tf_ops/common/cpu/floats-inl.h"
+#include "tf_ops/common/cpu/dropout-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
@@ -60,28 +60,10 @@ struct PanelSteps {
     }
   }
 
-  // The seeds are already random, so a short hash makes pairs independent. It
-  // works on 32 bits whatever the vector, so every target draws the same.
-  static HWY_INLINE V Dropped(const ScorePanel<S>& p, int64_t lane, int64_t key,
-                              V weights) {
-    const hn::Rebind<uint32_t, D> words;
-    const hn::RebindToSigned<decltype(words)> integers;
-    auto hash = hn::Xor(hn::LoadU(words, p.lane_seeds + lane),
-                        hn::Set(words, p.key_seeds[key]));
-    hash = hn::Mul(hash, hn::Set(words, 0x7feb352dU));
-    hash = hn::Mul(hn::Xor(hash, hn::ShiftRight<15>(hash)),
-                   hn::Set(words, 0x846ca68bU));
-    const auto is_dropped = hn::Lt(
-        hn::BitCast(integers, hash),
-        hn::Set(integers, static_cast<int32_t>(p.drop_below ^ 0x80000000U)));
-    const auto bits = hn::VecFromMask(integers, is_dropped);
-    if constexpr (sizeof(S) == 4) {
-      return hn::AndNot(hn::BitCast(D(), bits), weights);
-    } else {
-      return hn::AndNot(
-          hn::BitCast(D(), hn::PromoteTo(hn::RebindToSigned<D>(), bits)),
-          weights);
-    }
+  static HWY_INLINE V Kept(const ScorePanel<S>& p, int64_t lane, int64_t key,
+                           V weights) {
+    return Dropped(D(), weights, p.lane_seeds + lane, p.key_seeds[key],
+                   p.drop_below);
   }
 
   // Calls `fn(key, e^(score - top))` down one vector of lanes.
@@ -139,7 +121,7 @@ struct PanelSteps {
       });
       for (int64_t k = 0; p.lane_seeds != nullptr && k < p.keys; ++k) {
         S* at = scores + k * kPanelQueries;
-        hn::StoreU(Dropped(p, lane, k, hn::LoadU(d, at)), d, at);
+        hn::StoreU(Kept(p, lane, k, hn::LoadU(d, at)), d, at);
       }
       const V rescale = Exp(hn::Sub(before, ShiftFor(top)));
       hn::StoreU(top, d, state.top + lane);
@@ -175,7 +157,7 @@ struct PanelSteps {
       });
       for (int64_t k = 0; k < p.keys; ++k) {
         const V weight = hn::LoadU(d, scores + k * kPanelQueries);
-        finish(k, weight, Dropped(p, lane, k, weight));
+        finish(k, weight, Kept(p, lane, k, weight));
       }
     }
   }

@@ -34,6 +34,16 @@ auto WithFloatType(FloatType type, Fn fn) {
   return type == FloatType::kFloat32 ? fn(0.0F) : fn(0.0);
 }
 
+// The same, among the types that are computed in S.
+template <typename S, typename Fn>
+auto WithTypeNarrowing(FloatType type, Fn fn) {
+  if constexpr (sizeof(S) == 4) {
+    if (type == FloatType::kFloat16) return fn(hwy::float16_t());
+    if (type == FloatType::kBFloat16) return fn(hwy::bfloat16_t());
+  }
+  return fn(S());
+}
+
 template <typename D, typename T>
 HWY_INLINE hn::Vec<D> LoadWidened(D d, const T* values) {
   constexpr bool kLacksF16 = HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128;

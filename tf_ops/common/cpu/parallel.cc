@@ -117,6 +117,11 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
   job->Wait();
 }
 
+int64_t ThreadsFor(const Workers& workers, int64_t bytes) {
+  return std::clamp<int64_t>(bytes / kMinBytesPerThread, 1,
+                             std::max(workers.threads, 1));
+}
+
 void ParallelTasks(const Workers& workers, int64_t count, int64_t task_bytes,
                    const std::function<void(TaskQueue&)>& work) {
   TaskQueue tasks(count);

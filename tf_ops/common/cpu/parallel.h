@@ -31,6 +31,9 @@ struct Workers {
 void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
                  const std::function<void(int64_t, int64_t)>& fn);
 
+// How many threads pay for work that reads and writes about `bytes`.
+int64_t ThreadsFor(const Workers& workers, int64_t bytes);
+
 // The numbers from 0 up to a count, each for one thread.
 class TaskQueue {
  public:
