@@ -12,6 +12,7 @@ FAMILIES = [
     "graphs",
     "reductions",
     "attention",
+    "rows",
     "accelerate",
 ]
 

@@ -37,6 +37,7 @@ from tf_where._reductions.api import (
     softmax,
 )
 from tf_where._results import Padded, Unique
+from tf_where._rows.api import dense
 from tf_where._select.api import batch_select, select
 from tf_where._unique.api import unique
 from tf_where._where import where_v2
@@ -59,6 +60,7 @@ __all__ = [
     "boolean_unmask",
     "boolean_update",
     "build_info",
+    "dense",
     "dot_product_attention",
     "is_dag",
     "log_softmax",

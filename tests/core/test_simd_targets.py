@@ -53,6 +53,13 @@ def test_sums_have_the_same_bits_on_any_thread_count():
                 dx = tape.gradient(out, x, grad).numpy()
                 assert dx.view("int32").any()
                 digest.update(dx.tobytes())
+        for rows, depth, units in (3, 900, 5000), (70, 900, 300), (2500, 100, 70):
+            x, kernel = (tf.constant(rng.random((n, depth), "float32")) for n in (rows, units))
+            with tf.GradientTape() as tape:
+                tape.watch([x, kernel])
+                out = tw.dense(x, kernel, where=x[:, 0] < 0.9, transpose_kernel=True)
+            for each in out, *tape.gradient(out, [x, kernel], out):
+                digest.update(each.numpy().tobytes())
         print(digest.hexdigest())
     """
     digests = {processes.run_code(code, TF_NUM_INTRAOP_THREADS=n) for n in ("1", "2", "7")}

@@ -53,6 +53,7 @@ CALLS = {
     "softmax": lambda x: tw.softmax(x, where=x > 0),
     "log_softmax": lambda x: tw.log_softmax(x, where=x > 0, fill_value=0),
     "dot_product_attention": attend,
+    "dense": lambda x: tw.dense(x, X, [1, 2, 3], activation="relu", where=x[:, 0] > 0),
     **{
         name: lambda x, name=name: getattr(tw, name)(x, [1], True, where=x > 0)
         for name in tw.__all__

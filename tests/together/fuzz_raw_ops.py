@@ -40,6 +40,13 @@ def attention_shape(rng, name, common):
     return special.get(name, [batch, length, 2, 2 if name == "statistics" else depth])
 
 
+def row_shape(name, common):
+    """The same for the ops on rows."""
+    *rows, depth = common or [2]
+    special = {"where": rows, "kernel": [depth, depth], "seed": [2]}
+    return special.get(name, [depth] if name in ("bias", "scale", "offset") else [*rows, depth])
+
+
 def random_call(rng, op):
     allowed = [t for a in op.attr if a.name == "T" for t in a.allowed_values.list.type]
     choices = [*map(tf.as_dtype, allowed * 3), *DTYPES]
@@ -48,8 +55,11 @@ def random_call(rng, op):
 
     def make(arg):
         own = tf.as_dtype(arg.type) if arg.type else dtype
-        if "Attention" in op.name and own not in (tf.string, tf.qint8) and rng.random() < 0.97:
+        may_fit = own not in (tf.string, tf.qint8)
+        if "Attention" in op.name and may_fit and rng.random() < 0.97:
             return tf.ones(attention_shape(rng, arg.name, common), own)
+        if op.input_arg[0].name == "inputs" and may_fit and rng.random() < 0.9:
+            return tf.ones(row_shape(arg.name, common), own)
         return random_tensor(rng, arg, own, common)
 
     shared_length = rng.choice([0, 1, 1, 1, 2, 3])
@@ -64,12 +74,16 @@ def random_call(rng, op):
         for arg in op.input_arg
     }
     lengths = {arg.number_attr for arg in op.input_arg}
+    counts = {arg.number_attr for arg in op.output_arg}
     attrs = {attr.name: bool(rng.integers(2)) for attr in op.attr if attr.type == "bool"}
     for attr in (attr for attr in op.attr if attr.type == "int" and attr.name not in lengths):
         # Python makes a list of N outputs before any kernel can object.
-        attrs[attr.name] = int(rng.integers(4) if attr.name == "N" else rng.choice(INTEGERS))
+        attrs[attr.name] = int(
+            rng.integers(4) if attr.name in counts | {"N"} else rng.choice(INTEGERS)
+        )
     for attr in (attr for attr in op.attr if attr.type == "string"):
-        attrs[attr.name] = str(rng.choice([*map(bytes.decode, attr.allowed_values.list.s), "?"]))
+        names = list(map(bytes.decode, attr.allowed_values.list.s)) or ["", "gelu", "relu"]
+        attrs[attr.name] = str(rng.choice([*names, "?"]))
     for attr in (attr for attr in op.attr if attr.type == "float"):
         attrs[attr.name] = float(rng.choice([0, 0, 0, 0.5, 0.5, 1, -1, np.nan]))
     return inputs, attrs

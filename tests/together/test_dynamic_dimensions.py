@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
+from tf_where._rows import layers
 
 # XLA computes scans and sums of more than 16 or 32 entries in another way.
 ROWS = 40
@@ -64,6 +65,12 @@ CASES = {
     "attention within each row": lambda x: tw.dot_product_attention(
         *[x[:, :, None, None]] * 3, tf.reduce_sum(x, 0) / 9, x[:, None, None]
     ),
+    "dense": lambda x: tw.dense(x, tf.eye(3, dtype=x.dtype) + 1, activation="tanh"),
+    "dense with a mask": lambda x: tw.dense(x[None], tf.eye(3, dtype=x.dtype), where=x[None, :, 0]),
+    "dense with dynamic units": lambda x: tw.dense(x, x, x[:, 0], transpose_kernel=True),
+    "dense with a dynamic depth": lambda x: tw.dense(tf.transpose(x), x, where=[1, 0, 1]),
+    "layer norm": lambda x: layers.layer_norm(x, tf.reduce_sum(x, 0), epsilon=1, where=x[:, 0] > 0),
+    "dropout": lambda x: layers.dropout(x, 0.5, [1, 2]),
     "a batch of graphs": lambda x: tw.topological_sort(x[:, :, None] > x[:, None, :]),
     "a graph": lambda x: tw.topological_sort(x[:, :1] > x[:, 0]),
 }

@@ -1,4 +1,4 @@
-"""Selects, reductions and attention together with the lazy branches, and on masked results."""
+"""The other families together with the lazy branches, and on masked results."""
 
 import numpy as np
 import pytest
@@ -20,11 +20,14 @@ ROW_BY_ROW = {
     "softmax": lambda rows: tw.softmax(rows, where=rows > 0),
     "variance": lambda rows: rows * tw.reduce_variance(rows, 1, True, where=rows < 1),
     "attention": lambda rows: attend(rows[:, :, None, None])[:, :, 0, 0],
+    "dense": lambda rows: tw.dense(rows, X[:3], X[3], activation="gelu"),
+    "masked dense": lambda rows: tw.dense(rows, X[:3], where=rows[:, 0] > 0),
 }
 ACROSS_ROWS = {
     "softmax": lambda rows: tw.softmax(rows, 0, where=rows > -1),
     "mean": lambda rows: rows - tw.reduce_mean(rows, 0, where=rows < 1),
     "attention": lambda rows: attend(rows[None, :, None])[0, :, 0],
+    "dense": lambda rows: tw.dense(tw.dense(rows, rows, transpose_kernel=True), rows),
 }
 
 

@@ -10,6 +10,7 @@ import tf_where as tw
 from tests import references
 from tests.arrays import assert_same_bits, random_mask, truth
 from tests.models import INPUTS, TARGETS, Model
+from tests.rows import reference as rows_reference
 
 NAN, INF = np.nan, np.inf
 _RESOLVERS = tf.lite.experimental.OpResolverType
@@ -381,3 +382,28 @@ def test_attention_with_unknown_heads_and_depth():
 
     function = functools.partial(tw.dot_product_attention, is_causal=True)
     check(function, expected, *calls, dynamic=4, compare=assert_close)
+
+
+@pytest.mark.parametrize("dynamic", [0, 2])
+def test_dense(dynamic):
+    rng = np.random.default_rng(0)
+    kernel, bias = (rng.normal(size=shape).astype("f4") for shape in [(6, 4), 4])
+    options = [{"activation": each} for each in rows_reference.ACTIVATIONS]
+    calls = []
+    for share, shape in (0.5, (2, 5)), (0, (2, 5)), (1, (3, 1) if dynamic else (2, 5)):
+        keep = rng.random(shape) < share
+        x = rng.normal(size=(*shape, 6)).astype("f4")
+        calls.append((x, rows_reference.poisoned(x, keep), keep))
+
+    def function(x, poisoned, keep):
+        masked = [tw.dense(poisoned, kernel, bias, where=keep, **each) for each in options]
+        return [*masked, tw.dense(x, kernel.T, bias, transpose_kernel=True)]
+
+    def expected(x, _, keep):
+        def one(keep, **options):
+            grad = np.zeros((*x.shape[:2], 4))
+            return np.float32(rows_reference.dense(x, kernel, bias, grad, keep, **options)[0])
+
+        return [*(one(keep, **each) for each in options), one(None)]
+
+    check(function, expected, *calls, dynamic=dynamic, compare=assert_close)

@@ -8,21 +8,14 @@ import tensorflow as tf
 
 from tf_where._attention import masks
 from tf_where._attention.problem import FUNCTION, LAYOUT, Problem
-from tf_where._core import _arguments, _checks, _dtypes, _operands, _shapes
+from tf_where._core import _arguments, _checks, _operands, _shapes
 from tf_where._core._types import TensorLike
 
 
 def _to_inputs(query: TensorLike, key: TensorLike, value: TensorLike) -> list[tf.Tensor]:
     """The three, in the dtype of the first that is a tensor."""
     given = {"query": query, "key": key, "value": value}
-    first = next((name for name, each in given.items() if _shapes.is_tensor(each)), "query")
-    given[first] = _operands.to_tensor(FUNCTION, first, given[first], takes_integers=False)
-    dtype = given[first].dtype  # type: ignore[union-attr]
-    if dtype not in _dtypes.REAL:
-        raise TypeError(f"{FUNCTION}: {first} has dtype {dtype.name}. Pass floats.")
-    q, k, v = (
-        masks.with_rank_4(_operands.to_dtype(FUNCTION, *each, dtype)) for each in given.items()
-    )
+    q, k, v = map(masks.with_rank_4, _operands.to_floats(FUNCTION, given))
     shapes = [each.shape.as_list() for each in (q, k, v)]
     if problem := _mismatch(*shapes):
         _checks.fail(

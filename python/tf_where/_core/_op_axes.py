@@ -45,6 +45,8 @@ _BATCHED = named("""
     InTopKV2 LowerBound SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
     TfWhere>MaskedAttention TfWhere>Unique UpperBound
 """)
+# The first input has rows along its last axis, and a mask of them may follow.
+_ON_ROWS = named("TfWhere>Dense TfWhere>Norm")
 # Which input has a batch of images.
 _ON_IMAGES = dict.fromkeys(
     named("""
@@ -78,6 +80,8 @@ def _axes(op: tf.Operation, index: int, rank: int) -> Any:
         return tf.get_static_value(op.inputs[_NAMED_BY_INPUT[op.type]])
     if op.type in _ALONG_THE_LAST:
         return range(-_ALONG_THE_LAST[op.type], 0)
+    if op.type in _ON_ROWS and index <= op.get_attr("num_masks"):
+        return [] if index else [-1]
     if op.type in _BATCHED or _ON_IMAGES.get(op.type) == index:
         return range(1, rank)
     if op.type.startswith("FusedBatchNorm") and "Grad" not in op.type:
@@ -109,7 +113,8 @@ def worked_along(op: tf.Operation, index: int) -> set[int]:
 
 def keeps_first_axis(op: tf.Operation, index: int) -> bool:
     """Whether the first axis of an input is known to be the first of the only result, whole."""
-    before, after = op.inputs[index].shape, op.outputs[0].shape if len(op.outputs) == 1 else None
+    is_alone = len(op.outputs) == 1 or op.type in _ON_ROWS
+    before, after = op.inputs[index].shape, op.outputs[0].shape if is_alone else None
     if not (after and before.rank and after.rank and before[0] == after[0]):
         return False
     if op.type == "Einsum":
@@ -126,7 +131,7 @@ def keeps_first_axis(op: tf.Operation, index: int) -> bool:
         return bool(is_whole and steps is not None and steps[0] == 1)
     if op.type in ("ExpandDims", "Reshape", "Squeeze"):
         return before[0] is not None
-    is_batch = op.type in _BATCHED | _ON_IMAGES.keys() | _op_types.REDUCTIONS | {
+    is_batch = op.type in _BATCHED | _ON_ROWS | _ON_IMAGES.keys() | _op_types.REDUCTIONS | {
         "MatMul",
         "Softmax",
     }

@@ -58,3 +58,9 @@ def may_write_a_variable(op_type: str) -> bool:
 def makes_values_to_size(op_type: str) -> bool:
     """Whether the op fills a tensor whose shape is one of its inputs."""
     return op_type == "Fill" or "Random" in op_type or "TruncatedNormal" in op_type
+
+
+# How the names of ops start that take their weights whole.
+WEIGHTED = tuple(
+    named("BatchMatMul BiasAdd Conv Depthwise Einsum MatMul TfWhere>Dense TfWhere>Norm")
+)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _tf_private
+from tf_where._core import _dtypes, _shapes, _tf_private
 from tf_where._core._literals import Kind, Literal, classify, common_dtype
 from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import TensorLike
@@ -124,3 +124,16 @@ def to_dtype(function: str, argument: str, value: TensorLike, dtype: tf.DType) -
             f"{dtype.name}. Convert it with tf.cast."
         )
     return require_dense(function, argument, tensor)
+
+
+def to_floats(function: str, arguments: dict[str, TensorLike]) -> list[tf.Tensor]:
+    """Converts operands to the float dtype of the first that is a tensor, or else of the first."""
+    tensors = (name for name, each in arguments.items() if _shapes.is_tensor(each))
+    first = next(tensors, next(iter(arguments)))
+    leader = to_tensor(function, first, arguments[first], takes_integers=False)
+    if leader.dtype not in _dtypes.REAL:
+        raise TypeError(f"{function}: {first} has dtype {leader.dtype.name}. Pass floats.")
+    return [
+        leader if name == first else to_dtype(function, name, each, leader.dtype)
+        for name, each in arguments.items()
+    ]

@@ -39,7 +39,9 @@ def max_rank(*ranks: Rank) -> Rank:
 
 def are_equal(a: Size, b: Size) -> bool | tf.Tensor:
     """For sizes or ranks. In a v1 graph, `==` on a tensor compares identities."""
-    return a == b if is_known([a, b]) else tf.equal(a, b)
+    if is_known([a, b]):
+        return a == b
+    return tf.equal(a, b) if is_tensor(a) else tf.equal(b, a)
 
 
 def shape_of(tensor: tf.Tensor) -> Shape:

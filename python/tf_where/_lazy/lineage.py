@@ -17,7 +17,6 @@ _ARITHMETIC = (
     | _op_types.MASKED_REDUCTIONS
     | {"BatchMatMulV2", "Einsum", "MatMul"}
 ) - _op_types.named("Cast EnsureShape Identity StopGradient ZerosLike")
-_PRODUCTS = "BatchMatMul", "BiasAdd", "Conv", "Depthwise", "Einsum", "MatMul"
 
 
 def is_differentiable(tensor: tf.Tensor) -> bool:
@@ -120,7 +119,7 @@ def gates_for_fillers(is_real: tf.Tensor) -> Gates:
 
         def condition(tensor: tf.Tensor) -> tf.Tensor | None:
             # These ops take their parameter whole, so their result is gated in its place.
-            is_result = tensor.op.type.startswith(_PRODUCTS) and is_differentiable(tensor)
+            is_result = tensor.op.type.startswith(_op_types.WEIGHTED) and is_differentiable(tensor)
             axis = (
                 shared if lineage.is_parameter(tensor) else is_result and lineage.row_axis(tensor)
             )

@@ -1,0 +1,1 @@
+"""Layers that compute only the selected rows."""

@@ -1,0 +1,3 @@
+load("//bazel:families.bzl", "family")
+
+family()

@@ -1,0 +1,89 @@
+// The arguments of the ops that work on each selected row by itself.
+
+#ifndef TF_OPS_ROWS_ARGS_H_
+#define TF_OPS_ROWS_ARGS_H_
+
+#include <cstdint>
+
+#include "tf_ops/common/float_type.h"
+
+namespace tf_where {
+
+enum class RowPass : uint8_t { kDense, kDenseGrad, kNorm, kNormGrad, kDropout };
+
+enum class Activation : uint8_t {
+  kNone,
+  kRelu,
+  kGelu,
+  kGeluApproximate,
+  kSilu,
+  kTanh,
+  kSigmoid
+};
+
+// The places of the ops' inputs. The first two are those of every op.
+enum RowInput : uint8_t {
+  kInputs = 0,
+  kChoices = 1,
+  kWeights = 2,  // A dense layer's kernel, or a norm's scale.
+  kSeed = 2,
+  kShifts = 3,    // Its bias, or its offset.
+  kIncoming = 4,  // Of a gradient: that of the result.
+  kSlopes = 5
+};
+
+// Those of their outputs. A gradient has one for each input that has values.
+enum RowOutput : uint8_t {
+  kResult = 0,
+  kNewSlopes = 1,
+  kForInputs = 0,
+  kForWeights = 1,
+  kForShifts = 2
+};
+
+// What is known before any value is. XLA passes its bytes as a list of int64.
+struct RowPlan {
+  bool Has(RowInput place) const { return (used_inputs >> place & 1) != 0; }
+
+  RowPass pass = RowPass::kDense;
+  FloatType type = FloatType::kFloat32;
+  Activation activation = Activation::kNone;
+  bool transposes_kernel = false;
+  bool centers = false;  // Whether a norm subtracts the mean.
+  // A bit for each place that has a tensor.
+  uint8_t used_inputs = 0;
+  uint8_t used_outputs = 0;
+  uint8_t unused = 0;  // So that no byte is undefined.
+  int64_t rows = 0;
+  int64_t depth = 0;  // Of a row of the inputs.
+  int64_t width = 0;  // Of a row of a dense layer's result.
+  double epsilon = 0;
+  // An element is dropped if a uniform 32-bit number is below this.
+  int64_t drop_below = 0;
+};
+
+struct RowArgs : RowPlan {
+  // Null for one that is absent.
+  const void* In(RowInput place) const {
+    return Find(inputs, used_inputs, place);
+  }
+  void* Out(RowOutput place) const {
+    return Find(outputs, used_outputs, place);
+  }
+
+  // Those that are present, in order. The mask has a byte for each row. An
+  // optional output that nothing reads may be null.
+  const void* const* inputs;
+  void* const* outputs;
+
+ private:
+  template <typename Pointer>
+  static Pointer Find(const Pointer* present, unsigned used, int place) {
+    if ((used >> place & 1) == 0) return nullptr;
+    return present[__builtin_popcount(used & ((1U << place) - 1))];
+  }
+};
+
+}  // namespace tf_where
+
+#endif  // TF_OPS_ROWS_ARGS_H_

@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <optional>
+
+#include "tf_ops/common/cpu/convert.h"
+#include "tf_ops/common/cpu/transpose.h"
+#include "tf_ops/rows/cpu/column_sums.h"
+#include "tf_ops/rows/cpu/matmul.h"
+#include "tf_ops/rows/cpu/row_loops.h"
+#include "tf_ops/rows/cpu/rows.h"
+
+namespace tf_where::cpu {
+namespace {
+
+template <typename S>
+constexpr FloatType kTypeOf =
+    sizeof(S) == 8 ? FloatType::kFloat64 : FloatType::kFloat32;
+
+Rows KernelOf(const RowArgs& args, const void* kernel) {
+  return {kernel, args.type, args.transposes_kernel ? args.depth : args.width};
+}
+
+// Writes zeros to the unselected rows of one or two tensors.
+Chore Clearing(const RowArgs& args, const Selection& selection, int64_t size,
+               void* first, void* second = nullptr) {
+  return {(args.rows - selection.count()) * size * WidthOf(args.type),
+          [=, &selection, rows = args.rows](int64_t part, int64_t parts) {
+            const int64_t step = CeilDiv(rows, parts);
+            for (void* tensor : {first, second})
+              selection.ClearOthers(tensor, size, part * step,
+                                    std::min(rows, (part + 1) * step));
+          }};
+}
+
+// A copy of a matrix in S, with a row for each of its columns.
+template <typename S>
+class Transposed {
+ public:
+  Transposed(const Rows& from, int64_t rows, int64_t columns,
+             const Workers& workers)
+      : pitch_(PitchFor<S>(rows)), memory_(columns * pitch_, workers.memory) {
+    // A square that fits the first-level cache. Its side is whole blocks of
+    // the transposition, so that one does not spill into its neighbour.
+    constexpr int64_t kSide = 64;
+    const auto widen = ChooseConversions<S>(from.type).widen;
+    const TransposeFn transpose = ChooseTranspose(sizeof(S));
+    const int64_t bytes = 2 * kSide * columns * int64_t{sizeof(S)};
+    ParallelFor(workers, CeilDiv(rows, kSide), bytes,
+                [&](int64_t begin, int64_t end) {
+                  S square[kSide * kSide] = {};
+                  for (int64_t i = begin * kSide; i < end * kSide; i += kSide) {
+                    const int64_t height = std::min(kSide, rows - i);
+                    for (int64_t j = 0; j < columns; j += kSide) {
+                      const int64_t width = std::min(kSide, columns - j);
+                      for (int64_t k = 0; k < height; ++k)
+                        widen(from.At(i + k, j), width, 1, square + k * kSide);
+                      transpose(square, height, width, kSide,
+                                &memory_[j * pitch_ + i], pitch_);
+                    }
+                  }
+                });
+  }
+
+  Rows rows() const { return {memory_.data(), kTypeOf<S>, pitch_}; }
+
+ private:
+  int64_t pitch_;
+  Scratch<S> memory_;
+};
+
+}  // namespace
+
+template <typename S>
+void Dense(const RowArgs& args, const Workers& workers) {
+  const Selection selection(args, workers);
+  Multiply<S>({selection.count(), args.depth, args.width,
+               selection.Of(args.In(kInputs), args.depth),
+               KernelOf(args, args.In(kWeights)), args.transposes_kernel,
+               selection.Of(args.Out(kResult), args.width), args.In(kShifts),
+               args.activation, args.Out(kNewSlopes)},
+              workers,
+              Clearing(args, selection, args.width, args.Out(kResult),
+                       args.Out(kNewSlopes)));
+}
+
+template <typename S>
+void DenseGrad(const RowArgs& args, const Workers& workers) {
+  const Selection selection(args, workers);
+  const int64_t count = selection.count();
+  const int64_t width = args.width;
+  const Rows incoming = selection.Of(args.In(kIncoming), width);
+  const Rows slopes = selection.Of(args.In(kSlopes), width);
+
+  // The gradient of the product, before the activation.
+  Rows grad = incoming;
+  std::optional<Scratch<S>> chained;
+  if (slopes.data != nullptr) {
+    const int64_t pitch = PitchFor<S>(width);
+    grad = {chained.emplace(count * pitch, workers.memory).data(), kTypeOf<S>,
+            pitch};
+  }
+  if (chained || args.Out(kForShifts) != nullptr) {
+    const auto chain = ChooseRowLoops<S>(args.type).chain;
+    const Scratch<S> sums = SumColumns<S>(
+        workers, count, 2 * width, 3 * width * int64_t{sizeof(S)},
+        [&](int64_t begin, int64_t end, S* own) {
+          for (int64_t i = begin; i < end; ++i) {
+            // With no slopes, the products go to a spare row behind the sums.
+            chain(incoming.At(i), chained ? slopes.At(i) : nullptr, width,
+                  chained ? reinterpret_cast<S*>(grad.At(i)) : own + width,
+                  own);
+          }
+        });
+    if (void* for_bias = args.Out(kForShifts))
+      ChooseConversions<S>(args.type).round(sums.data(), width, 1, for_bias);
+  }
+
+  if (void* for_inputs = args.Out(kForInputs)) {
+    Multiply<S>(
+        {count, width, args.depth, grad, KernelOf(args, args.In(kWeights)),
+         !args.transposes_kernel, selection.Of(for_inputs, args.depth)},
+        workers, Clearing(args, selection, args.depth, for_inputs));
+  }
+  if (void* for_kernel = args.Out(kForWeights)) {
+    const Rows result = KernelOf(args, for_kernel);
+    const Rows inputs = selection.Of(args.In(kInputs), args.depth);
+    const bool swaps = args.transposes_kernel;
+    const int64_t height = swaps ? width : args.depth;
+    const Transposed<S> left(swaps ? grad : inputs, count, height, workers);
+    Multiply<S>({height, count, result.pitch, left.rows(),
+                 swaps ? inputs : grad, false, result},
+                workers);
+  }
+}
+
+template void Dense<float>(const RowArgs&, const Workers&);
+template void Dense<double>(const RowArgs&, const Workers&);
+template void DenseGrad<float>(const RowArgs&, const Workers&);
+template void DenseGrad<double>(const RowArgs&, const Workers&);
+
+}  // namespace tf_where::cpu

@@ -1,0 +1,210 @@
+// These definitions are stored in users' models. An op may only gain attrs that
+// have defaults.
+
+#include "tensorflow/core/framework/op.h"
+
+#include <algorithm>
+#include <memory_resource>
+#include <vector>
+
+#include "tf_ops/common/op/cpu_device.h"
+#include "tf_ops/common/op/inference.h"
+#include "tf_ops/rows/cpu/rows.h"
+#include "tf_ops/rows/spec.h"
+
+namespace tf_where {
+namespace {
+
+template <RowPass kPass>
+absl::Status RowShape(InferenceContext* c) {
+  RowSpec spec;
+  TF_RETURN_IF_ERROR(spec.Read(c, kPass));
+  RowSpec::Shapes inputs(c->num_inputs());
+  for (int i = 0; i < c->num_inputs(); ++i) {
+    TF_RETURN_IF_ERROR(ToPartialShape(c->input(i), &inputs[i]));
+  }
+  RowSpec::Shapes outputs;
+  TF_RETURN_IF_ERROR(spec.Infer(inputs, &outputs));
+  for (int i = 0; i < c->num_outputs(); ++i) {
+    TF_RETURN_IF_ERROR(SetOutputShape(c, i, outputs[i]));
+  }
+  return absl::OkStatus();
+}
+
+// Repeats the entries of a mask that broadcasts, until each row has one.
+void Expand(const Tensor& mask, const TensorShape& inputs,
+            std::pmr::vector<uint8_t>& entries) {
+  entries.assign(BytesOf(mask), BytesOf(mask) + mask.NumElements());
+  int64_t run = 1;  // Of the dimensions that are done.
+  for (int d = inputs.dims() - 2; d >= 0; run *= inputs.dim_size(d--)) {
+    if (mask.dims() > 0 && mask.dim_size(d) != 1) continue;
+    const int64_t repeats = inputs.dim_size(d);
+    const int64_t runs = static_cast<int64_t>(entries.size()) / run;
+    entries.resize(runs * repeats * run);
+    for (int64_t i = runs * repeats - 1; i > 0; --i)
+      std::copy_n(&entries[i / repeats * run], run, &entries[i * run]);
+  }
+}
+
+template <RowPass kPass>
+class RowKernel : public OpKernel {
+ public:
+  explicit RowKernel(OpKernelConstruction* ctx) : OpKernel(ctx) {
+    OP_REQUIRES_OK(ctx, spec_.Read(ctx, kPass));
+  }
+
+  void Compute(OpKernelContext* ctx) override { OP_REQUIRES_OK(ctx, Run(ctx)); }
+
+ private:
+  absl::Status Run(OpKernelContext* ctx) const {
+    RowSpec::Shapes shapes;
+    std::vector<const void*> inputs;
+    for (int i = 0; i < ctx->num_inputs(); ++i) {
+      shapes.emplace_back(ctx->input(i).shape());
+      inputs.push_back(ctx->input(i).data());
+    }
+    RowSpec::Shapes output_shapes;
+    TF_RETURN_IF_ERROR(spec_.Infer(shapes, &output_shapes));
+    std::vector<void*> outputs(ctx->num_outputs());
+    for (int i = 0; i < ctx->num_outputs(); ++i) {
+      // A graph knows which of the optional outputs it reads.
+      if (spec_.outputs()[i].count != nullptr && !ctx->output_required(i))
+        continue;
+      Tensor* output = nullptr;
+      TF_RETURN_IF_ERROR(AllocateOutput(ctx, i, output_shapes[i], &output));
+      outputs[i] = output->data();
+    }
+    const RowPlan plan = spec_.PlanFor(shapes);
+    const CpuDevice device(ctx);
+    std::pmr::vector<uint8_t> expanded(device.workers().memory);
+    if (spec_.has_mask() && ctx->input(kChoices).NumElements() < plan.rows) {
+      Expand(ctx->input(kChoices), ctx->input(kInputs).shape(), expanded);
+      inputs[kChoices] = expanded.data();
+    }
+    const KeepDenormals keep;
+    cpu::RunOnRows({plan, inputs.data(), outputs.data()}, device.workers());
+    return absl::OkStatus();
+  }
+
+  RowSpec spec_;
+};
+
+constexpr char kSharedDoc[] = R"doc(
+
+A row that `where` does not select is never read, and its results are 0. A list
+among the inputs or the outputs has one tensor or none.
+
+inputs: Has the shape [..., depth].
+where: A scalar, or an entry for each row. It broadcasts to [...] or [..., 1],
+  and has the rank of that. Without it, all rows are selected.
+T: The dtype of the values. Half types are computed in float32.
+num_masks: The length of `where`.
+)doc";
+
+constexpr char kDenseDoc[] = R"doc(kernel: Has the shape [depth, units].
+bias: Has the shape [units].
+slopes: The derivative of the activation at each element of the result. It has
+  no gradient.
+num_biases: The length of `bias`.
+num_slopes: The length of `slopes`.
+activation: One of relu, gelu, gelu_approximate, silu, tanh and sigmoid, or empty.
+transpose_kernel: Whether `kernel` has the shape [units, depth] instead.
+)doc";
+
+constexpr char kNormDoc[] =
+    R"doc(scale: Has the shape [depth], and multiplies each normalized row.
+offset: Has the same shape, and is then added.
+W: The dtype of those two: float64 if T is, and otherwise float32.
+num_scales: The length of `scale`.
+num_offsets: The length of `offset`.
+centers: Whether the mean is subtracted first: a layer norm, and not an RMS norm.
+epsilon: It is added to the mean square, under the root.
+)doc";
+
+constexpr char kGradientDoc[] = R"doc(grad: The gradient for the result.
+dinputs: The gradient for `inputs`.
+)doc";
+
+}  // namespace
+
+#define TF_WHERE_DEFINE_ON_ROWS(name, pass)       \
+  TF_WHERE_REGISTER_CPU(name, RowKernel<pass>);   \
+  REGISTER_OP(name)                               \
+      .Input("inputs: T")                         \
+      .Input("where: num_masks * bool")           \
+      .Attr("T: {half, bfloat16, float, double}") \
+      .Attr("num_masks: int >= 0")                \
+      .SetShapeFn(RowShape<pass>)
+
+#define TF_WHERE_DEFINE_DENSE(name, pass) \
+  TF_WHERE_DEFINE_ON_ROWS(name, pass)     \
+      .Input("kernel: T")                 \
+      .Input("bias: num_biases * T")      \
+      .Attr("num_biases: int >= 0")       \
+      .Attr("num_slopes: int >= 0 = 0")   \
+      .Attr("activation: string = ''")    \
+      .Attr("transpose_kernel: bool = false")
+
+#define TF_WHERE_DEFINE_NORM(name, pass)     \
+  TF_WHERE_DEFINE_ON_ROWS(name, pass)        \
+      .Input("scale: num_scales * W")        \
+      .Input("offset: num_offsets * W")      \
+      .Attr("W: {float, double} = DT_FLOAT") \
+      .Attr("num_scales: int >= 0")          \
+      .Attr("num_offsets: int >= 0")         \
+      .Attr("centers: bool = true")          \
+      .Attr("epsilon: float = 0.001")
+
+TF_WHERE_DEFINE_DENSE("TfWhere>Dense", RowPass::kDense)
+    .Output("result: T")
+    .Output("slopes: num_slopes * T")
+    .Doc(absl::StrCat(
+        "activation(inputs @ kernel + bias), for the selected rows.",
+        kSharedDoc, kDenseDoc, "result: Has the shape [..., units].\n"));
+
+TF_WHERE_DEFINE_DENSE("TfWhere>DenseGrad", RowPass::kDenseGrad)
+    .Input("grad: T")
+    .Input("slopes: num_slopes * T")
+    .Output("dinputs: num_dinputs * T")
+    .Output("dkernel: num_dkernels * T")
+    .Output("dbias: num_biases * T")
+    // No defaults: a SavedModel strips them, and its loader then counts none.
+    .Attr("num_dinputs: int >= 0")
+    .Attr("num_dkernels: int >= 0")
+    .Doc(absl::StrCat("The gradients of TfWhere>Dense.", kSharedDoc, kDenseDoc,
+                      kGradientDoc,
+                      R"doc(dkernel: The gradient for `kernel`.
+dbias: The gradient for `bias`.
+num_dinputs: The length of `dinputs`.
+num_dkernels: The length of `dkernel`.
+)doc"));
+
+TF_WHERE_DEFINE_NORM("TfWhere>Norm", RowPass::kNorm)
+    .Output("result: T")
+    .Doc(absl::StrCat("The layer norm or the RMS norm of each selected row.",
+                      kSharedDoc, kNormDoc,
+                      "result: Has the shape of `inputs`.\n"));
+
+TF_WHERE_DEFINE_NORM("TfWhere>NormGrad", RowPass::kNormGrad)
+    .Input("grad: T")
+    .Output("dinputs: T")
+    .Output("dscale: num_scales * W")
+    .Output("doffset: num_offsets * W")
+    .Doc(absl::StrCat("The gradients of TfWhere>Norm.", kSharedDoc, kNormDoc,
+                      kGradientDoc,
+                      R"doc(dscale: The gradient for `scale`.
+doffset: The gradient for `offset`.
+)doc"));
+
+TF_WHERE_DEFINE_ON_ROWS("TfWhere>Dropout", RowPass::kDropout)
+    .Input("seed: int64")
+    .Output("result: T")
+    .Attr("rate: float")
+    .Doc(absl::StrCat(
+        "Dropout on the selected rows. It is its own gradient.", kSharedDoc,
+        R"doc(seed: Two integers. They and the positions alone decide what is dropped.
+result: Has the shape of `inputs`.
+rate: The share that is dropped. The rest grows by 1 / (1 - rate).
+)doc"));
+
+}  // namespace tf_where
