@@ -13,8 +13,8 @@ _SLOW_S = 0.2
 _SETTLE_S = 0.02
 
 
-def _median_call(call: Callable[[], object]) -> float:
-    time.sleep(_SETTLE_S)
+def _median_call(call: Callable[[], object], settle_s: float) -> float:
+    time.sleep(settle_s)
     call()
     times: list[float] = []
     deadline = time.perf_counter() + _ROUND_S
@@ -25,9 +25,13 @@ def _median_call(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def race(calls: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
+def race(
+    calls: Mapping[str, Callable[[], object]], rounds: int = 7, settle_s: float = _SETTLE_S
+) -> dict[str, float]:
     """Milliseconds per call. The rivals take turns, and each gets the median of its rounds."""
-    turns = [{name: _median_call(call) for name, call in calls.items()} for _ in range(rounds)]
+    turns = [
+        {name: _median_call(call, settle_s) for name, call in calls.items()} for _ in range(rounds)
+    ]
     return {name: 1e3 * statistics.median(each[name] for each in turns) for name in calls}
 
 

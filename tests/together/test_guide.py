@@ -33,6 +33,10 @@ VALUES = {
         "was_cut": True,
     },
     "Attention over packed sequences": {"attended": np.reshape([2, 3, 10, 15, 0], [1, 5, 1, 1])},
+    "A feed-forward block that skips padding": {
+        "scores": [[8, 8, 8], [8, 0, 0], [0, 0, 0]],
+        "d_bias": [4] * 8,
+    },
 }
 
 
