@@ -44,6 +44,9 @@ def _tidy_flags() -> list[str]:
         "-xc++",
         "--gcc-toolchain=/usr",
         "--sysroot=/",
+        # The analyzer follows the paths of a function until this budget is spent, and an unrolled
+        # loop spends any. With the default of 225,000, it alone takes half an hour of one core.
+        *("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000"),
     ]
 
 

@@ -12,10 +12,8 @@ from tests.promises import op_defs
 from tools import cuda
 
 SHAPE_INPUTS = {"x_shape", "y_shape", "size"}
-CPU_ONLY = tuple(
-    f"TfWhere>{name}"
-    for name in ("BooleanUpdate", "Masked", "SelectFirst", "TopologicalSort", "UniqueRows")
-)
+_NAMES = "BooleanUpdate Dense Dropout Masked Norm SelectFirst TopologicalSort UniqueRows"
+CPU_ONLY = tuple(f"TfWhere>{name}" for name in _NAMES.split())
 GPU_OPS = [op for name, op in op_defs.current().items() if not name.startswith(CPU_ONLY)]
 
 
