@@ -18,14 +18,17 @@ _BUILDS = {
     "optimized": (["-O3", "-DNDEBUG"], 1),
 }
 _TARGETS = ("baseline", "avx2", "avx512")
+# That check keeps each lambda of an unrolled loop in memory, and slows the build fourfold.
+_FOR_SIMD = ["-fno-sanitize-address-use-after-scope"]
 
 
-def _build(name: str, compiler: list[str] | None = None) -> Path:
-    folder = ROOT / "build" / "sanitize" / name
+def _build(name: str, compiler: list[str] | None = None, has_avx512: bool = True) -> Path:
+    folder = ROOT / "build" / "sanitize" / (name if has_avx512 else f"{name}-avx2")
     folder.mkdir(parents=True, exist_ok=True)
     compiler = compiler or [os.environ.get("CXX", "g++"), *_BUILDS[name][0], "-pthread"]
     flags = ["-std=c++17", "-g1", "-fno-sanitize-recover=all", "-fno-strict-aliasing"]
     flags += [f"-I{ROOT}", f"-isystem{highway.include_dir()}", f"-isystem{cuda.include_dir()}"]
+    flags += [] if has_avx512 else ["-DHWY_BROKEN_TARGETS=HWY_AVX3"]
     patterns = ("tf_ops/*/cpu/*.cc", "tf_ops/*/cuda/*.cu", "tests/native/*.cc", "tests/*/*_test.cc")
     sources = [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
     headers = [*ROOT.glob("tf_ops/**/*.h"), *ROOT.glob("tests/native/*.h"), Path(__file__)]
@@ -35,7 +38,10 @@ def _build(name: str, compiler: list[str] | None = None) -> Path:
         output = folder / f"{'_'.join(source.relative_to(ROOT).parts)}.o"
         changed = max(headers_changed, source.stat().st_mtime)
         if not output.exists() or output.stat().st_mtime <= changed:
-            subprocess.run([*compiler, *flags, "-x", "c++", "-c", source, "-o", output], check=True)
+            own = _FOR_SIMD if source.stem.endswith("_simd") else []
+            subprocess.run(
+                [*compiler, *flags, *own, "-x", "c++", "-c", source, "-o", output], check=True
+            )
         return output
 
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -46,9 +52,10 @@ def _build(name: str, compiler: list[str] | None = None) -> Path:
 
 def _run_here(seeds: int) -> None:
     """On every SIMD target of this CPU. The test suite covers the optimized build."""
+    has_avx512 = "avx512" in Path("/proc/cpuinfo").read_text()
     for name in ("address", "thread"):
         # ThreadSanitizer cannot start under the widest address randomization.
-        program = ["setarch", platform.machine(), "-R", str(_build(name))]
+        program = ["setarch", platform.machine(), "-R", str(_build(name, has_avx512=has_avx512))]
 
         def run(target: str, count: int, program: list[str] = program) -> str:
             environment = os.environ | {"TF_WHERE_SIMD": target}
