@@ -29,9 +29,11 @@ def checked(
         if own is not side:
             fits = _shapes.are_equal(own, side)
             tensor = _checks.ensure(fits, message, tensor, _shapes.shape_of(tensor))
-    # XLA finds a wrong size while it compiles, and shows only the name of the op.
-    is_known = _shapes.is_known([sizes, wanted])
-    return tensor if is_known else _shapes.reshape(tensor, wanted, f"{argument}_must_fit")
+    if _shapes.is_known([sizes, wanted]) or not _tf_private.is_tracing_for_xla():
+        return tensor
+    # XLA finds a wrong size while it compiles, and shows only the name of the op. In a plain
+    # graph, this reshape would let the optimizer take the check above for true.
+    return _shapes.reshape(tensor, wanted, f"{argument}_must_fit")
 
 
 class Rows:
