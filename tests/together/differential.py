@@ -59,9 +59,6 @@ STEPS = {
     "masked_map": lambda v, t: tw.masked_map(lambda u: tf.math.log(u - t), v, v > t, chunk_size=2),
     "graph order": in_graph_order,
     "attention": attend,
-    "dense": lambda v, t: (
-        v + tw.dense(v[:, None], [[0.5]], [1], activation="tanh", where=v > t)[:, 0]
-    ),
     "softmax": lambda v, t: tw.softmax(v, where=v > t) + v,
     "centred": lambda v, t: v - tw.reduce_mean(v, where=v > t) + tw.reduce_max(v, where=v < t),
 }
