@@ -15,6 +15,7 @@ except ModuleNotFoundError as _error:
 
 from tf_where._accelerate.api import accelerate
 from tf_where._attention.api import dot_product_attention
+from tf_where._core import _public
 from tf_where._core._backend import portable
 from tf_where._core._library import build_info
 from tf_where._graphs.api import is_dag, topological_sort
@@ -46,6 +47,10 @@ if _TYPE_CHECKING:
     from tf_where import keras as keras
 
 where = where_v2
+
+_public.on_keras_tensors(
+    lambda *call: _importlib.import_module("tf_where.keras._symbolic").call(*call)
+)
 
 __all__ = [
     "Padded",

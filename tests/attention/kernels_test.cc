@@ -51,7 +51,7 @@ class Trial {
   }
 
   void CheckResult(const Buffer& result) const {
-    for (int64_t row = 0; row < rows() && plan_.drop_below == 0;
+    for (int64_t row = 0; row < rows() && plan_.drop_below == 0 && plan_.cap_bits == 0;
          row += 1 + rows() / 20) {
       double total = 0;
       double sum = 0;  // Of the first element of the values.
@@ -88,6 +88,7 @@ class Trial {
     plan.left = c.OneOf<int64_t>({-1, -1, c.Below(90)});
     plan.right = c.OneOf<int64_t>({-1, -1, 0, c.Below(90)});
     plan.drop_below = c.OneOf<int64_t>({0, 0, int64_t{1} << 30});
+    plan.set_soft_cap(c.OneOf<double>({0, 0, 0, 2}));
     plan.seeds = plan.biases = plan.masks = 1;
     plan.segment_ids = 2;
     return plan;

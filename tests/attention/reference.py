@@ -80,6 +80,9 @@ class Case:
         k, v = np.repeat(k, group, 2), np.repeat(v, group, 2)
         scale = self.options.get("scale", max(q.shape[3], 1) ** -0.5)
         scores = scale * np.einsum("bthd,bshd->bhts", q, k, optimize=True)
+        slopes = 1.0
+        if cap := self.options.get("soft_cap"):
+            scores, slopes = cap * np.tanh(scores / cap), 1 - np.tanh(scores / cap) ** 2
         if self.bias is not None:
             scores = scores + self.bias.astype(np.float64)
         scores = np.where(self.visible(), scores, -np.inf)
@@ -94,8 +97,8 @@ class Case:
 
         return [
             np.einsum("bhts,bshd->bthd", kept * weights, v, optimize=True),
-            scale * np.einsum("bhts,bshd->bthd", dscores, k, optimize=True),
-            scale * for_keys(dscores, q),
+            scale * np.einsum("bhts,bshd->bthd", slopes * dscores, k, optimize=True),
+            scale * for_keys(slopes * dscores, q),
             for_keys(kept * weights, grad),
             *([] if self.bias is None else [_summed_to(dscores, self.bias.shape)]),
         ]

@@ -54,6 +54,8 @@ def random_case(rng, dtype):
         case.options["local_window_size"] = tuple(rng.choice([0, 1, 30, 64, 150], 2))
     if rng.random() < 0.3:
         case.options["scale"] = rng.uniform(-0.2, 0.2)
+    if rng.random() < 0.3:
+        case.options["soft_cap"] = float(rng.choice([0.5, 2, 50]))
     return case
 
 

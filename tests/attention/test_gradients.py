@@ -40,7 +40,7 @@ def test_against_finite_differences(form, rate):
 
 @pytest.mark.parametrize("rate", [0, 0.3])
 def test_the_second_order(form, rate):
-    first = gradient_of(lambda *inputs: attend(*inputs, dropout_rate=rate, seed=[1, 2]))
+    first = gradient_of(lambda *inputs: attend(*inputs, dropout_rate=rate, seed=[1, 2], soft_cap=2))
     check(tf.function(first, autograph=False), INPUTS)
 
 

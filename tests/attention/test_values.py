@@ -24,6 +24,7 @@ def with_everything(dtype=np.float64):
 
 def test_every_argument_at_once_with_nan_in_the_padding(mode):
     case = with_everything()
+    case.options["soft_cap"] = 1.5
     assert_close(mode(case.run, *case.poisoned().arrays()), case.expected())
 
 

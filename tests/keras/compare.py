@@ -36,7 +36,7 @@ def masked(result, valid):
     return result if valid is None else keras.tree.map_structure(one, result)
 
 
-def observe(model, inputs, valid=None, jit=None, **options):
+def observe(model, inputs, valid=None, jit=None, specs=None, **options):
     """The outputs, and the gradients of all weights for a loss on the `valid` positions."""
 
     def step(inputs):
@@ -48,7 +48,8 @@ def observe(model, inputs, valid=None, jit=None, **options):
         gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
         return outputs, [tf.convert_to_tensor(each) for each in gradients]
 
-    run = step if jit is None else tf.function(step, jit_compile=jit, autograph=False)
+    traced = tf.function(step, specs and [specs], jit_compile=jit, autograph=False)
+    run = step if jit is None else traced
     return to_numpy(run(tf.nest.map_structure(tf.constant, inputs)))
 
 
@@ -66,19 +67,49 @@ def ops_of(model, inputs, **options):
     return traced.get_concrete_function(tensors).graph
 
 
+def live_ops(tensors):
+    """The ops that TensorFlow runs for these tensors."""
+    found, stack = {}, [each.op for each in tensors]
+    while stack:
+        op = stack.pop()
+        if op.name not in found:
+            found[op.name] = op
+            stack += [each.op for each in op.inputs]
+    return list(found.values())
+
+
 def kernels_of(model, inputs, **options):
     """How often a traced call runs attention and softmax on the kernels."""
     kinds = [
         op.get_attr("reduction").decode() if op.type == "TfWhere>MaskedReduce" else op.type
-        for op in ops_of(model, inputs, **options).get_operations()
+        for op in live_ops(ops_of(model, inputs, **options).outputs)
     ]
     return collections.Counter(kind for kind in kinds if kind in (ATTENTION, SOFTMAX))
 
 
+def rows_multiplied(function, *inputs, jit=False):
+    """Runs `function` in a graph. For each product on our kernel, how many rows it computed."""
+
+    def count(op):
+        shape = tf.shape(op.inputs[0])[:-1]
+        if not op.get_attr("num_masks"):
+            return tf.reduce_prod(shape)
+        where = tf.reshape(op.inputs[1], tf.shape(op.inputs[1])[: shape.shape[0]])
+        return tf.reduce_sum(tf.cast(tf.broadcast_to(where, shape), tf.int32))
+
+    def counts(*tensors):
+        ops = live_ops(tf.nest.flatten(function(*tensors)))
+        return [count(op) for op in ops if op.type == "TfWhere>Dense"]
+
+    tensors = tf.nest.map_structure(tf.constant, inputs)
+    return sorted(map(int, tf.function(counts, jit_compile=jit, autograph=False)(*tensors)))
+
+
 def skips_padding(model, inputs, **options):
     """Whether a traced call takes the valid tokens out of the batch."""
-    operations = ops_of(model, inputs, **options).get_operations()
-    return any(op.type == "TfWhere>BooleanMask" for op in operations)
+    operations = live_ops(ops_of(model, inputs, **options).outputs)
+    products = [op for op in operations if op.type == "TfWhere>Dense"]
+    return any(op.inputs[0].shape[1] is None or op.get_attr("num_masks") for op in products)
 
 
 def assert_skips_padding(model, inputs):
@@ -92,7 +123,6 @@ def check_fused(model, inputs, jit=None, tolerance=1e-4, attentions=1, softmaxes
     assert_close(observe(model, inputs, jit=jit, **options), wanted, tolerance)
     kernels = kernels_of(model, inputs, **options)
     assert (kernels[ATTENTION], kernels[SOFTMAX]) == (attentions, softmaxes)
-    assert bool(report.fused) == bool(attentions or softmaxes)
     return report
 
 

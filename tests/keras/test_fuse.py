@@ -158,9 +158,9 @@ def test_a_model_of_any_length_converts_to_tflite(dropout, skip_padding):
 )
 def test_a_softmax_layer(axis, mask):
     x, allowed = keras.Input(X.shape[1:]), keras.Input(mask.shape[1:], dtype=mask.dtype.name)
-    result = layers.Softmax(axis, name="softmax")(layers.Dense(8)(x), mask=allowed)
+    result = layers.Softmax(axis, name="softmax")(layers.Dense(8, name="dense")(x), mask=allowed)
     report = check_fused(keras.Model([x, allowed], result), [X, mask], attentions=0, softmaxes=1)
-    assert report.fused == ["softmax"]
+    assert report.fused == ["dense", "softmax"]
 
 
 class SelfAttention(layers.MultiHeadAttention):
@@ -211,7 +211,7 @@ def test_what_cannot_be_proven_keeps_its_path(make, reason):
 
 def test_a_request_for_the_scores_gets_them():
     report = check_fused(
-        on_tokens(KINDS["multi_head"](), return_attention_scores=True), TOKENS, attentions=0
+        on_tokens(KINDS["multi_head"](), return_attention_scores=True), TOKENS, attentions=0, softmaxes=1
     )
     assert "scores" in report.skipped["attention"]
     model = on_tokens(attention := KINDS["multi_head"](sliding_window=3))

@@ -10,9 +10,6 @@ import tf_where as tw
 from tests.keras import compare
 from tests.keras.compare import TOKENS, VALID, check_packed
 
-# An older Keras passes its mask to these layers as one more input, so they are left alone.
-FOLLOWS_MASKS = tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 16)
-
 
 def block(x, name, dropout=0.0, first=False, add=lambda a, b: layers.Add()([a, b]), **options):
     def norm(v, applies):
@@ -38,16 +35,6 @@ def encoder(masks="passed", head=lambda x: x, length=None, **options):
     return keras.Model(tokens, head(x))
 
 
-def rows_of_dense_layers(model, tokens):
-    """How many tokens each dense layer of the blocks gets."""
-    counts = []
-    for name in "ab":
-        layer = model.get_layer(f"{name}_dense")
-        layer.activation = lambda x: counts.append(int(tf.size(x[..., 0]))) or x
-    model(tokens)
-    return counts
-
-
 @pytest.mark.parametrize("masks", ["passed", "keras", "both"])
 @pytest.mark.parametrize("dropout", [0.0, 0.5])
 @pytest.mark.parametrize("causal", [False, True])
@@ -55,29 +42,31 @@ def test_an_encoder_computes_only_valid_tokens(masks, dropout, causal):
     model = encoder(masks, dropout=dropout, first=True, use_causal_mask=causal)
     report = check_packed(model, TOKENS)
     assert {"a", "b", "a_dense", "b_dense"} <= set(report.packed)
-    assert rows_of_dense_layers(model, TOKENS) == [VALID.sum()] * 2
+    assert compare.rows_multiplied(model, TOKENS) == [VALID.sum()] * 12
 
 
 @pytest.mark.parametrize("jit", [False, True])
 def test_a_fixed_length_and_plain_additions_in_a_graph(jit):
     model = encoder(length=6, add=lambda a, b: a + 0.5 * b)
     assert not check_packed(model, TOKENS, jit=jit).skipped
-    types = [op.type for op in compare.ops_of(model, TOKENS).get_operations()]
-    # Once for the stack, and once for the result of each attention.
-    assert types.count("TfWhere>BooleanMask") == 3
+    types = [op.type for op in compare.live_ops(compare.ops_of(model, TOKENS).outputs)]
+    # The tokens stay packed up to the output.
+    assert types.count("TfWhere>BooleanUnmask") == 1
 
 
 def test_a_mask_that_keras_loses_on_the_way_stays_lost():
     # An attention takes the mask off its input, so the addition after it has none to pass on.
-    model = encoder("keras")
-    report = check_packed(model, TOKENS)
+    model = compare.randomized(encoder("keras"))
+    wanted = compare.observe(model, TOKENS)
+    report = tw.keras.fuse(model, skip_padding=True)
+    compare.assert_close(compare.observe(model, TOKENS), wanted)
     assert not {"a", "b"} & set(report.packed)
     assert "no padding mask" in report.skipped["b"]
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16"], indirect=True)
 def test_mixed_precision(policy):
-    assert check_packed(encoder("keras"), TOKENS, tolerance=1e-2).packed
+    assert check_packed(encoder("keras", first=True), TOKENS, tolerance=1e-2).packed
 
 
 @pytest.mark.parametrize("masks", ["passed", "keras"])
@@ -92,42 +81,21 @@ def test_a_position_that_is_read_is_right_even_if_it_is_padding(masks, dropout, 
 
 def test_masked_pooling():
     model = encoder("keras", layers.GlobalAveragePooling1D(), first=True)
-    report = check_packed(model, TOKENS[:4], VALID[:4], skips=FOLLOWS_MASKS)
-    assert ("b_dense" in report.packed) == FOLLOWS_MASKS
+    report = check_packed(model, TOKENS[:4], VALID[:4])
+    assert "b_dense" in report.packed
 
 
 def test_a_sequential_feed_forward_of_a_fixed_length():
     head = keras.Sequential([layers.Dense(4, "relu"), layers.Dropout(0.1)], name="head")
-    report = check_packed(encoder("keras", head, 6, first=True), TOKENS, skips=FOLLOWS_MASKS)
-    assert ("head" in report.packed) == FOLLOWS_MASKS
-
-
-@pytest.mark.parametrize(
-    "head",
-    [
-        lambda x: layers.GlobalAveragePooling1D()(x),
-        lambda x: layers.Conv1D(2, 3, padding="same")(x),
-        lambda x: layers.MultiHeadAttention(2, 4)(x, x),
-        lambda x: layers.BatchNormalization()(x),
-        lambda x: layers.LayerNormalization(axis=1)(x),
-        lambda x: layers.Dense(2, activity_regularizer="l2")(x),
-        lambda x: layers.Dense(2, lambda v: keras.ops.cumsum(v, 1))(x),
-        lambda x: x + keras.ops.mean(x, 1, keepdims=True),
-        lambda x: x[:, ::-1],
-    ],
-)
-def test_a_reader_of_the_padding_keeps_it(head):
-    report = check_packed(encoder(head=head, length=6), TOKENS, skips=False)
-    assert not report.packed
-    assert "may read that" in report.skipped["a"]
+    report = check_packed(encoder("keras", head, 6, first=True), TOKENS)
+    assert "head" in report.packed
 
 
 def test_two_different_masks_are_not_mixed_up():
     tokens = keras.Input([None], dtype="int32")
     x = block(layers.Embedding(9, 8)(tokens), "a", attention_mask=(tokens > 0)[:, None])
     x = block(x, "b", attention_mask=(tokens != 3)[:, None])
-    report = check_packed(keras.Model(tokens, x), TOKENS)
-    assert "not that of the attention before" in report.skipped["b"]
+    assert {"a", "b"} <= set(check_packed(keras.Model(tokens, x), TOKENS, TOKENS != 3).packed)
 
 
 def test_a_passed_mask_that_differs_from_the_keras_mask():
@@ -157,7 +125,6 @@ def test_a_nested_model_keeps_padding_that_another_mask_calls_valid():
     x = block(encoder()(tokens), "outer", attention_mask=(tokens != 3)[:, None])
     report = check_packed(keras.Model(tokens, x), TOKENS, TOKENS != 3)
     assert "outer" in report.packed
-    assert "may read that" in report.skipped["b"]
 
 
 def test_a_mask_that_comes_with_the_call():
@@ -187,13 +154,118 @@ def test_fit_with_a_masked_loss(jit):
     compare.assert_close(losses(True), losses(False))
 
 
-def test_a_subclassed_model_says_what_to_do():
-    class Wrapper(keras.Model):
-        def __init__(self):
-            super().__init__(name="wrapper")
-            self.inner = encoder()
+class Wrapper(keras.Model):
+    def __init__(self, after=lambda x: x):
+        super().__init__(name="wrapper")
+        self.inner, self.after = encoder(), after
 
-        def call(self, tokens):
-            return self.inner(tokens)
+    def call(self, tokens):
+        self.kept = self.inner(tokens)
+        return self.after(self.kept)
 
-    assert "pass that to fuse" in check_packed(Wrapper(), TOKENS, skips=False).skipped["wrapper"]
+
+def test_a_subclassed_model_skips_with_or_without_a_sample():
+    model = Wrapper()
+    wanted = compare.masked(model(TOKENS), VALID)
+    assert "sample=" in tw.keras.fuse(model, skip_padding=True).skipped["wrapper"]
+    compare.assert_close([model(TOKENS), model.predict(TOKENS, verbose=0)], [wanted] * 2)
+    assert "a_dense" in tw.keras.fuse(Wrapper(), skip_padding=True, sample=TOKENS).packed
+
+
+def test_a_tensor_that_a_layer_keeps_has_its_padding():
+    model = Wrapper()
+    wanted = model(TOKENS)
+    tw.keras.fuse(model, skip_padding=True, sample=TOKENS)
+    compare.assert_close(model.kept, wanted)  # The trial trace has left nothing behind.
+    shown, kept = tf.function(lambda x: (model(x), model.kept))(TOKENS)
+    compare.assert_close([shown, kept], [compare.masked(wanted, VALID), wanted])
+
+
+def test_python_code_runs_in_each_eager_call():
+    factors = [1.0]
+    model = Wrapper(lambda x: x * factors[0])
+    wanted = compare.masked(model(TOKENS), VALID)
+    tw.keras.fuse(model, skip_padding=True)
+    for factors[0] in 1.0, 3.0:
+        compare.assert_close(model(TOKENS), factors[0] * wanted)
+
+
+def test_a_layer_that_calls_numpy_works_as_stock():
+    model = Wrapper(lambda x: x + float(x.numpy().mean()))
+    wanted = model(TOKENS)
+    assert "raised" in tw.keras.fuse(model, skip_padding=True, sample=TOKENS).skipped["wrapper"]
+    compare.assert_close(model(TOKENS, training=True), wanted)
+
+
+def test_an_eager_call_follows_changed_settings_and_shapes():
+    model, stock = (compare.randomized(encoder()) for _ in range(2))
+    tw.keras.fuse(model, skip_padding=True)
+    for activation, length in ("gelu", 6), ("gelu", 4), ("gelu", 5), ("relu", 5):
+        for each in model, stock:
+            each.get_layer("a_dense").activation = keras.activations.get(activation)
+        wanted = compare.masked(stock(TOKENS[:, :length]), VALID[:, :length])
+        compare.assert_close(model(TOKENS[:, :length]), wanted)
+
+
+def test_the_report_says_when_an_inner_model_stops_skipping():
+    model = Wrapper()
+    tw.keras.fuse(model.inner, skip_padding=True)
+    assert "no longer skips" in str(tw.keras.fuse(model, sample=TOKENS))
+    assert model(TOKENS).numpy()[~VALID].all()
+
+
+def test_an_optional_mask_may_be_none():
+    x, mask = keras.Input([None, 8]), keras.Input([1, None], dtype="bool", optional=True)
+    model = compare.randomized(keras.Model([x, mask], block(x, "a", attention_mask=mask)))
+    values = tf.random.stateless_normal([5, 6, 8], [0, 0])
+    wanted = model([values, None])
+    assert "a" in tw.keras.fuse(model, skip_padding=True).packed
+    compare.assert_close([model([values, None]), tf.function(model)([values, None])], [wanted] * 2)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("shape", [(5, 1), (1, 6), (1, 1), (5, 6)], ids=str)
+def test_an_input_that_broadcasts_only_at_run_time(shape, jit):
+    tokens, extra = keras.Input([None], dtype="int32"), keras.Input([None, 8])
+    x = layers.Embedding(9, 8)(tokens) + layers.Dense(8)(extra)
+    x = block(x, "a", attention_mask=(tokens > 0)[:, None]) + layers.Dense(8)(extra)
+    model = compare.randomized(keras.Model([tokens, extra], x))
+    inputs = [TOKENS, np.random.default_rng(0).normal(size=(*shape, 8)).astype(np.float32)]
+    outputs, gradients = compare.observe(model, inputs, VALID)
+    tw.keras.fuse(model, skip_padding=True)
+    specs = [tf.TensorSpec(each.shape, each.dtype) for each in model.inputs]
+    found = compare.observe(model, inputs, VALID, jit, specs)
+    compare.assert_close(found, (compare.masked(outputs, VALID), gradients))
+
+
+def test_lora_and_quantized_layers_skip_too():
+    model = compare.randomized(encoder())
+    model.get_layer("a_dense").enable_lora(2)
+    model.get_layer("a")._query_dense.enable_lora(2)
+    model.get_layer("b_dense").quantize("int8")
+    report = check_packed(model, TOKENS, tolerance=1e-2)
+    assert {"a", "a_dense", "b_dense"} <= set(report.packed)
+    assert "quantized" in report.skipped["b_dense"]
+    assert "b_dense" not in report.fused
+
+
+@pytest.mark.parametrize("how", ["xla", "portable", "batched"])
+def test_other_modes_skip_too(how):
+    model = compare.randomized(encoder(length=6))
+    outputs, gradients = compare.observe(model, TOKENS, VALID)
+    tw.keras.fuse(model, skip_padding=True)
+    wanted = compare.masked(outputs, VALID)
+    if how == "batched":
+        found = tf.vectorized_map(model, tf.constant([TOKENS, TOKENS[::-1]]))
+        compare.assert_close(found, np.stack([wanted, wanted[::-1]]))
+    elif how == "xla":
+        compare.assert_close(compare.observe(model, TOKENS, VALID, True), (wanted, gradients))
+        assert compare.rows_multiplied(model, TOKENS, jit=True) == [VALID.sum()] * 12
+    else:
+        with tw.portable():
+            compare.assert_close(compare.observe(model, TOKENS, VALID, False), (wanted, gradients))
+            ops = compare.live_ops(compare.ops_of(model, TOKENS).outputs)
+        assert not any(op.type.startswith("TfWhere") for op in ops)
+        rows = [op.inputs[0].shape[0] for op in ops if op.type == "MatMul"]
+        assert rows
+        assert TOKENS.size not in rows

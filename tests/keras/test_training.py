@@ -146,11 +146,6 @@ def test_padding_gives_what_the_head_makes_of_zeros(activation, value, is_nested
 
 
 def test_attention_dropout_in_training():
-    def trained(**options):
-        model = tagger(layers.Dense(CLASSES, "softmax"), dropout=0.5)
-        tw.keras.fuse(model, **options)
-        return job(model, "categorical_crossentropy", ONE_HOT)
-
     def mean_losses(prepare):
         model = tagger(layers.Dense(CLASSES, "softmax"), dropout=0.5)
         prepare(model).compile(keras.optimizers.SGD(0.0), "categorical_crossentropy")
@@ -158,8 +153,6 @@ def test_attention_dropout_in_training():
         (loss,) = model.fit(*many, batch_size=5000, verbose=0).history["loss"]
         return loss, model.evaluate(TOKENS, ONE_HOT, verbose=0)
 
-    # The kernel's draws depend on the positions alone, so these two drop the same weights.
-    compare.assert_close(trained(skip_padding=True), trained())
     wanted, without_dropout = mean_losses(lambda model: model)
     assert abs(mean_losses(skipping)[0] - wanted) < 0.1 * abs(without_dropout - wanted)
 

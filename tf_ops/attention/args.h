@@ -20,6 +20,13 @@ enum ScoreDim : uint8_t { kBatch, kHeads, kQueries, kKeys, kScoreDims };
 // it to the kernel as a list.
 struct AttentionPlan {
   int64_t group() const { return sides[kHeads] / kv_heads; }
+  // What bounds the scaled dot products, or 0.
+  double soft_cap() const {
+    double cap = 0;
+    std::memcpy(&cap, &cap_bits, sizeof(cap));
+    return cap;
+  }
+  void set_soft_cap(double cap) { std::memcpy(&cap_bits, &cap, sizeof(cap)); }
 
   int64_t pass = 0;  // An AttentionPass.
   int64_t type = 0;  // A FloatType.
@@ -32,6 +39,7 @@ struct AttentionPlan {
   int64_t right = -1;
   // A weight is dropped if a uniform 32-bit number is below this.
   int64_t drop_below = 0;
+  int64_t cap_bits = 0;  // Those of `soft_cap()`.
   int64_t seeds = 0;   // Each pair serves an equal share of the batch.
   int64_t biases = 0;  // 0 or 1.
   int64_t masks = 0;

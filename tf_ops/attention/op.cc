@@ -81,6 +81,8 @@ num_segment_ids: 0 or 2.
 left: Query i sees no key before i - left. Negative is no limit.
 right: Query i sees no key after i + right. Negative is no limit; 0 is causal.
 dropout_rate: The share of the weights that is dropped.
+soft_cap: Unless it is 0, a scaled dot product x becomes
+  soft_cap * tanh(x / soft_cap), before the bias.
 )doc";
 
 constexpr char kGradientInputsDoc[] =
@@ -109,6 +111,7 @@ grad: The gradient for `output`.
       .Attr("left: int = -1")                         \
       .Attr("right: int = -1")                        \
       .Attr("dropout_rate: float = 0")                \
+      .Attr("soft_cap: float = 0") \
       .SetShapeFn(AttentionShape<pass>)
 
 #define TF_WHERE_DEFINE_ATTENTION_GRAD(name, pass) \

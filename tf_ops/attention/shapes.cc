@@ -32,7 +32,7 @@ absl::Status Refuse(absl::string_view problem,
 
 }  // namespace
 
-absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate) {
+absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate, float cap) {
   plan_.type = static_cast<int64_t>(FloatTypeOf(dtype));
   if (!(rate >= 0 && rate < 1)) {
     return absl::InvalidArgumentError(
@@ -40,6 +40,11 @@ absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate) {
                      ". Pass at least 0, and less than 1."));
   }
   plan_.drop_below = std::llround(std::ldexp(static_cast<double>(rate), 32));
+  if (cap != 0 && !(cap > 0 && std::isnormal(cap))) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        kFunction, ": soft_cap is ", cap, ". Pass a positive number."));
+  }
+  plan_.set_soft_cap(cap);
   const int64_t least_biases = pass() == AttentionPass::kBiasGradient ? 1 : 0;
   if (plan_.biases < least_biases || plan_.biases > 1 ||
       (plan_.segment_ids != 0 && plan_.segment_ids != 2)) {

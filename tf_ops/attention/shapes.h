@@ -43,14 +43,16 @@ class AttentionSpec {
     plan_.pass = static_cast<int64_t>(pass);
     tensorflow::DataType dtype;
     float rate = 0;
+    float cap = 0;
     TF_RETURN_IF_ERROR(context->GetAttr("T", &dtype));
     TF_RETURN_IF_ERROR(context->GetAttr("left", &plan_.left));
     TF_RETURN_IF_ERROR(context->GetAttr("right", &plan_.right));
     TF_RETURN_IF_ERROR(context->GetAttr("dropout_rate", &rate));
+    TF_RETURN_IF_ERROR(context->GetAttr("soft_cap", &cap));
     TF_RETURN_IF_ERROR(context->GetAttr("num_biases", &plan_.biases));
     TF_RETURN_IF_ERROR(context->GetAttr("num_masks", &plan_.masks));
     TF_RETURN_IF_ERROR(context->GetAttr("num_segment_ids", &plan_.segment_ids));
-    return Complete(dtype, rate);
+    return Complete(dtype, rate, cap);
   }
 
   AttentionPass pass() const { return static_cast<AttentionPass>(plan_.pass); }
@@ -78,7 +80,7 @@ class AttentionSpec {
                                   int more_masks = 0) const;
 
  private:
-  absl::Status Complete(tensorflow::DataType dtype, float rate);
+  absl::Status Complete(tensorflow::DataType dtype, float rate, float cap);
 
   AttentionPlan plan_;
 };

@@ -16,6 +16,7 @@ def dot_product_attention(
     mask: TensorLike | tuple[TensorLike | None, ...] | None = None,
     *,
     scale: TensorLike | None = None,
+    soft_cap: float | None = None,
     is_causal: bool = False,
     local_window_size: int | tuple[int | None, int | None] | None = None,
     segment_ids: TensorLike | tuple[TensorLike, TensorLike] | None = None,
@@ -38,6 +39,8 @@ def dot_product_attention(
         mask: It broadcasts as `bias` does, and allows what is true. A tuple of tensors, arrays or
             lists means all of them.
         scale: A scalar; by default `depth ** -0.5`.
+        soft_cap: A constant. Each scaled dot product `x` becomes `soft_cap * tanh(x / soft_cap)`,
+            before the bias is added.
         is_causal: Allows `j <= i`.
         local_window_size: `(left, right)` allows `i - left <= j <= i + right`, where None is no
             limit. An int is both.
@@ -75,6 +78,7 @@ def dot_product_attention(
         segment_ids,
         dropout_rate,
         seed,
+        soft_cap,
     )
     result, _ = native.attend.on(problem.query.dtype)(problem, name)
     return result if result.dtype == dtype else tf.cast(result, dtype)
@@ -83,23 +87,3 @@ def dot_product_attention(
 def runs_native(dtype: tf.DType) -> bool:
     """Whether attention would run on its kernel, here and now."""
     return native.attend.runs_native(dtype)
-
-
-def attend_and_tell(
-    query: tf.Tensor,
-    key: tf.Tensor,
-    value: tf.Tensor,
-    *,
-    masks: tuple[tf.Tensor, ...],
-    scale: float,
-    is_causal: bool,
-    window: int | None,
-    rate: float,
-    seed: TensorLike | None,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The result, and whether each query sees anything, as `[batch, T, heads, 1]`."""
-    problem, _ = arguments.to_problem(
-        query, key, value, None, masks, scale, is_causal, window, None, rate, seed
-    )
-    result, statistics = native.attend.on(query.dtype)(problem)
-    return result, tf.not_equal(tf.stop_gradient(statistics)[..., -1:], 0)

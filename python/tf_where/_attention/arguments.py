@@ -54,15 +54,30 @@ def _to_window(size: object, is_causal: bool) -> tuple[int, int]:
     return left, 0 if is_causal else right
 
 
-def _to_rate(rate: object) -> float:
-    """As the op will hold it, in float32."""
-    known = tf.get_static_value(tf.convert_to_tensor(rate)) if _shapes.is_tensor(rate) else rate
+def _to_number(argument: str, given: object) -> float:
+    known = tf.get_static_value(tf.convert_to_tensor(given)) if _shapes.is_tensor(given) else given
     known = known[()] if isinstance(known, np.ndarray) else known
     if not isinstance(known, numbers.Real):
-        raise TypeError(f"{FUNCTION}: dropout_rate is {rate!r:.60}. Pass a constant number.")
-    if not 0 <= float(known) < 1 or np.float32(float(known)) == 1:
+        raise TypeError(f"{FUNCTION}: {argument} is {given!r:.60}. Pass a constant number.")
+    return float(known)
+
+
+def _to_cap(cap: object) -> float:
+    """As the op will hold it: in float32, and 0 for none."""
+    if cap is None:
+        return 0.0
+    known, limits = _to_number("soft_cap", cap), np.finfo(np.float32)
+    if isinstance(cap, bool) or not float(limits.tiny) <= known <= float(limits.max):
+        raise ValueError(f"{FUNCTION}: soft_cap is {cap}. Pass a positive number, or None.")
+    return float(np.float32(known))
+
+
+def _to_rate(rate: object) -> float:
+    """As the op will hold it, in float32."""
+    known = _to_number("dropout_rate", rate)
+    if not 0 <= known < 1 or np.float32(known) == 1:
         raise ValueError(f"{FUNCTION}: dropout_rate is {known}. Pass at least 0, and less than 1.")
-    return float(np.float32(float(known)))
+    return float(np.float32(known))
 
 
 def _to_seeds(seed: TensorLike | None, rate: float) -> tf.Tensor:
@@ -114,6 +129,7 @@ def to_problem(
     segment_ids: Any,
     dropout_rate: float,
     seed: TensorLike | None,
+    soft_cap: float | None,
 ) -> tuple[Problem, tf.DType]:
     """From the arguments of `dot_product_attention`. Also the dtype of its result."""
     query, key, value = _to_inputs(query, key, value)
@@ -133,5 +149,6 @@ def to_problem(
         masks.to_segment_ids(segment_ids, query, key),
         *_to_window(window, is_causal),
         rate,
+        _to_cap(soft_cap),
     )
     return problem, dtype

@@ -13,7 +13,7 @@ from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
 from tf_where._core._types import Gradients
 
-_FORWARD = "TfWhere>MaskedAttention"
+FORWARD = "TfWhere>MaskedAttention"
 _GRADIENT = "TfWhere>MaskedAttentionGrad"
 _BIAS_GRADIENT = "TfWhere>MaskedAttentionBiasGrad"
 # Inputs of each op.
@@ -35,8 +35,13 @@ def _unpack(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tuple[Problem, lis
     first = list(itertools.islice(rest, _BIAS))
     counts = map(op.get_attr, ("num_biases", "num_masks", "num_segment_ids"))
     lists = [list(itertools.islice(rest, count)) for count in counts]
-    attrs = map(op.get_attr, ("left", "right", "dropout_rate"))
+    attrs = map(op.get_attr, ("left", "right", "dropout_rate", "soft_cap"))
     return Problem._make([*first, *lists, *attrs]), list(rest)
+
+
+def problem_of(op: tf.Operation) -> Problem:
+    """The arguments of an op."""
+    return _unpack(op, op.inputs)[0]
 
 
 def _padded(op: tf.Operation, results: Gradients) -> Gradients:
@@ -45,10 +50,10 @@ def _padded(op: tf.Operation, results: Gradients) -> Gradients:
     return known + [None] * (len(op.inputs) - len(known))
 
 
-@tf.RegisterGradient(_FORWARD)
+@tf.RegisterGradient(FORWARD)
 def _gradient(op: tf.Operation, grad: tf.Tensor, _: tf.Tensor | None) -> Gradients:
     """Always native, since it starts from the kernel's statistics."""
-    p, _ = _unpack(op, op.inputs)
+    p = problem_of(op)
     grad = tf.zeros_like(op.outputs[0]) if grad is None else tf.convert_to_tensor(grad)
     arguments = *p.inputs, *op.outputs, grad, *p.attrs
     results: Gradients = [None] * 3
@@ -81,7 +86,7 @@ tf.RegisterGradient(_GRADIENT)(_second_gradient)
 tf.RegisterGradient(_BIAS_GRADIENT)(_second_gradient)
 
 
-@_tf_private.batching_rule(_FORWARD, _GRADIENT, _BIAS_GRADIENT)
+@_tf_private.batching_rule(FORWARD, _GRADIENT, _BIAS_GRADIENT)
 def _batch(call: BatchedCall) -> list[Batched]:
     """The iterations join the batch. Each keeps its own seeds, and so its own dropout."""
     if call.inputs[_SCALE].is_stacked:
@@ -121,6 +126,6 @@ def _batch(call: BatchedCall) -> list[Batched]:
         )
         return [Batched(tf.reduce_sum(shares, 2))]
     run = (
-        ops.tf_where_masked_attention if op.type == _FORWARD else ops.tf_where_masked_attention_grad
+        ops.tf_where_masked_attention if op.type == FORWARD else ops.tf_where_masked_attention_grad
     )
     return [Batched(parted(each, batch)) for each in run(*arguments)]

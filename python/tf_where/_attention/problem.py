@@ -26,11 +26,12 @@ class Problem(NamedTuple):
     left: int
     right: int
     dropout_rate: float
+    soft_cap: float
 
     @property
     def inputs(self) -> tuple[object, ...]:
-        return self[:-3]
+        return self[:-4]
 
     @property
     def attrs(self) -> tuple[object, ...]:
-        return self[-3:]
+        return self[-4:]

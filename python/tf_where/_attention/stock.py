@@ -87,6 +87,9 @@ def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         weighted_sums = functools.partial(products.weighted_sums, visible=ones)
 
     scores = dots(query * tf.cast(p.scale, query.dtype), key)
+    if p.soft_cap:
+        # The slope of the cap at a hidden NaN would be NaN.
+        scores = p.soft_cap * tf.tanh(_zero_unless(visible, scores) / p.soft_cap)
     for bias in p.bias:
         scores += _checks.aligned_to(sides, tf.cast(bias, scores.dtype), FUNCTION, "bias", SCORES)
     weights = reductions.reduce(scores, visible, (3,), tf.zeros([], scores.dtype), "softmax", False)

@@ -75,6 +75,11 @@ def _runs_on(supported: frozenset[str]) -> bool:
     return "CPU" in supported and _tf_private.is_tracing_for_dataset()
 
 
+def runs_on_a_cpu() -> bool:
+    """Whether new ops are sure to, be they native or stock."""
+    return _runs_on(_library.CPU_ONLY)
+
+
 class OnGpu(enum.Enum):
     """When a native op can run on a GPU."""
 

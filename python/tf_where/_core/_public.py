@@ -1,7 +1,6 @@
 """What every public function on tensors has in common."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -16,6 +15,13 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 # By name, for a Keras model that is loaded.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 TUPLES = {"Padded": Padded, "Unique": Unique}
+_AsLayer = Callable[[str, Any, dict[str, Any]], Any]
+_as_layer: list[_AsLayer] = []
+
+
+def on_keras_tensors(call: _AsLayer) -> None:
+    """Sets what takes a function's name and arguments, if any of those is a `KerasTensor`."""
+    _as_layer[:] = [call]
 
 
 def _has_keras_tensor(arguments: object) -> bool:
@@ -34,9 +40,7 @@ def function(plain: _F) -> _F:
             # A KerasTensor refuses to convert. To look for one first would slow each eager call.
             if not _has_keras_tensor((args, kwargs)):
                 raise
-        return importlib.import_module("tf_where.keras._symbolic").call(
-            plain.__name__, args, kwargs
-        )
+        return _as_layer[0](plain.__name__, args, kwargs)
 
     FUNCTIONS[plain.__name__] = public
     return cast(_F, _tf_private.skip_autograph(public))

@@ -1,4 +1,4 @@
-"""Runs the attention and the masked softmax of a Keras 3 model on this package's kernels.
+"""Runs a Keras 3 model on this package's kernels, and leaves out its padding.
 
 Importing it also lets Keras load a functional model that calls the package's functions.
 """

@@ -4,8 +4,9 @@ The layer's own `call` still runs, with its projections, its gate and its cache.
 """
 
 import dataclasses
+import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -13,25 +14,15 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._attention import api as attention
-from tf_where._core import _shapes
-from tf_where._core._types import Size
-from tf_where._reductions.api import reduce_mean
-from tf_where._where import where_v2
-from tf_where.keras import _packing, _patches, _projections
-from tf_where.keras._masks import Masks, oriented, with_heads
+from tf_where.keras import _masks, _patches
+from tf_where.keras._kind import Kind, Trial, instance_of, sequences, tiny
+from tf_where.keras._masks import Masks
+from tf_where.keras._patches import Method
 
-_ATTEND, _MASK = "_compute_attention", "_compute_attention_mask"
-# What decides the values, between the projections.
-_METHODS = (
-    _ATTEND,
-    _MASK,
-    "_build_attention",
-    "_compute_causal_mask",
-    "_compute_sliding_window_mask",
-    "_masked_softmax",
-)
+ATTEND, _MASK = "_compute_attention", "_compute_attention_mask"
 _INPUTS = "query", "key", "value"
-_TOKEN_MASKS = "query_mask", "value_mask", "key_mask"
+# The axis of the scores that each mask of tokens is not along.
+_TOKEN_MASKS = {"value_mask": 2, "key_mask": 2, "query_mask": 3}
 
 
 class _Names(NamedTuple):
@@ -42,19 +33,14 @@ class _Names(NamedTuple):
     window: str
 
 
-CLASSES = {
+_CLASSES = {
     keras.layers.MultiHeadAttention: _Names("_inverse_sqrt_key_dim", "_dropout", "_sliding_window"),
     keras.layers.GroupQueryAttention: _Names("_inverse_sqrt_head_dim", "dropout", "sliding_window"),
 }
 
 
-def base_of(layer: keras.Layer) -> type | None:
-    """Which of Keras's attention layers it is, if any."""
-    return next((each for each in CLASSES if isinstance(layer, each)), None)
-
-
-def _names(layer: keras.Layer) -> _Names:
-    return CLASSES[base_of(layer)]
+def _base(layer: keras.Layer) -> type:
+    return next(each for each in _CLASSES if isinstance(layer, each))
 
 
 def _mentions(code: types.CodeType) -> set[str]:
@@ -62,41 +48,24 @@ def _mentions(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(_mentions, inner))
 
 
-def objection(layer: keras.Layer) -> str | None:
-    """Why the layer must keep its stock path, or None."""
-    base = base_of(layer)
-    assert base is not None
-    if changed := [name for name in _METHODS if not _patches.is_stock(layer, name, base)]:
-        return f"it has its own {changed[0]}"
+def _objects(layer: keras.Layer) -> str | None:
     # Such code might use the scores, which no longer exist, or compute with the mask.
-    known = *base.__mro__, _patches.hub_class(layer, "CachedMultiHeadAttention")
+    known = *_base(layer).__mro__, _patches.hub_class(layer, "CachedMultiHeadAttention")
     members = [m for c in type(layer).__mro__ if c not in known for m in vars(c).values()]
     for member in [*members, vars(layer).get("call")]:
         while (code := getattr(member, "__code__", None)) is not None:
-            if used := _mentions(code) & {_ATTEND, _MASK}:
+            if used := _mentions(code) & {ATTEND, _MASK}:
                 return f"its own code calls {min(used)}"
             member = getattr(member, "__wrapped__", None)
     if layer.built and tuple(getattr(layer, "_attention_axes", [1])) != (1,):
         return "it attends over other axes than that of one sequence"
     calls = [node.arguments.kwargs for node in layer._inbound_nodes]
     if calls and all(each.get("return_attention_scores") for each in calls):
-        return "it is asked for its attention scores"
+        return "it is asked for its attention scores. Leave out return_attention_scores"
     return None
 
 
-def install(layer: keras.Layer) -> None:
-    """For a layer with no `objection`."""
-    _patches.install(layer, _MASK, _collect_masks)
-    _patches.install(layer, _ATTEND, _attend)
-    _projections.install(layer)
-
-
-def is_fused(layer: keras.Layer) -> bool:
-    """Whether it takes `Masks` in place of a mask."""
-    return _patches.has(layer, _ATTEND)
-
-
-def _collect_masks(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any]) -> Any:
+def _collect_masks(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     if not attention.runs_native(tf.float32):
         return stock(**given)
     tokens = {
@@ -104,7 +73,8 @@ def _collect_masks(layer: keras.Layer, stock: Callable[..., Any], given: dict[st
         for name in (*_TOKEN_MASKS, "attention_mask")
         if given.get(name) is not None
     }
-    pairs, window = tokens.pop("attention_mask", None), getattr(layer, _names(layer).window, None)
+    pairs = tokens.pop("attention_mask", None)
+    window = getattr(layer, _CLASSES[_base(layer)].window, None)
     is_causal = given.get("use_causal_mask", False)
     # Keras lines the batch of a token mask up with the heads of a mask of rank 4.
     ranks = (2, 3) if tokens else (2, 3, 4)
@@ -116,103 +86,79 @@ def _collect_masks(layer: keras.Layer, stock: Callable[..., Any], given: dict[st
     )
     if not is_usual or not (tokens or is_causal or window):
         return stock(**given)
-    parts = {name: oriented(name, each) for name, each in tokens.items()}
+    parts = [
+        tf.expand_dims(tf.expand_dims(tf.cast(each, tf.bool), 1), _TOKEN_MASKS[name])
+        for name, each in tokens.items()
+    ]
     if pairs is not None:
-        parts["attention_mask"] = with_heads(tf.cast(pairs, tf.bool))
-    return Masks(parts, is_causal, window and window - 1)
+        parts.append(_masks.with_heads(tf.cast(pairs, tf.bool)))
+    return Masks(tuple(parts), is_causal, window and window - 1).as_tensor()
 
 
-def to_masks(layer: keras.Layer, mask: Any, is_causal: bool) -> Masks | None:
-    """From what `_compute_attention` takes. None if Keras would make something else of it."""
-    if isinstance(mask, Masks):
-        return dataclasses.replace(mask, is_causal=mask.is_causal or is_causal)
-    if mask is None:
-        return Masks({}, is_causal)
-    mask = keras.ops.convert_to_tensor(mask)
-    if mask.shape.rank not in (2, 3, 4):
-        return None
-    if mask.dtype != tf.bool:
-        mask = (
-            mask > tf.cast(0.5, mask.dtype)
-            if _uses_softmax_layer(layer)
-            else tf.cast(mask, tf.bool)
-        )
-    return Masks({"attention_mask": with_heads(mask)}, is_causal)
+def uses_softmax_layer(layer: keras.Layer) -> bool:
+    """Which of Keras's two paths an attention takes. Any other class has only that one."""
+    names = next((each for base, each in _CLASSES.items() if isinstance(layer, base)), None)
+    return names is None or bool(getattr(layer, names.dropout) > 0)
 
 
-def _uses_softmax_layer(layer: keras.Layer) -> bool:
-    """Which of Keras's two paths it takes."""
-    return bool(getattr(layer, _names(layer).dropout) > 0)
-
-
-def _can_fuse(layer: keras.Layer, given: dict[str, Any]) -> bool:
-    query, key, value = (given[name] for name in _INPUTS)
-    return bool(
-        all(isinstance(each, tf.Tensor) and each.shape.rank == 4 for each in (query, key, value))
-        and query.dtype == key.dtype == value.dtype
-        and tuple(getattr(layer, "_attention_axes", [1])) == (1,)
-        and isinstance(given.get("training"), bool | None)
-        and not (given.get("return_attention_scores") or layer._flash_attention)
-        and not getattr(layer, "_return_attention_scores", False)
-        and type(layer._softmax) is keras.layers.Softmax
-        and type(layer._dropout_layer) is keras.layers.Dropout
-        and not (given.get("training") and np.float32(layer._dropout_layer.rate) >= 1)
-        # Our stock form is no faster than Keras's own.
-        and attention.runs_native(query.dtype)
+def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
+    inputs, mask = [given[name] for name in _INPUTS], given.get("attention_mask")
+    training = given.get("training")
+    masks = _masks.to_masks(mask, uses_softmax_layer(layer))
+    wants_scores = given.get("return_attention_scores") or getattr(
+        layer, "_return_attention_scores", False
     )
-
-
-def _attend(layer: keras.Layer, stock: Callable[..., Any], given: dict[str, Any]) -> Any:
-    masks = to_masks(layer, given.get("attention_mask"), given.get("use_causal_mask", False))
-    packed = _packing.current()
-    if masks is not None and packed is not None:
-        masks = packed.unpack_masks(masks)
-        given = given | {name: packed.tokens.unpack(given[name]) for name in _INPUTS}
-    if masks is not None and _can_fuse(layer, given):
-        result, scores = _fused(layer, given, masks), None
-    else:
-        if masks is not None and (packed or isinstance(given.get("attention_mask"), Masks)):
-            given = given | {"attention_mask": masks.product(given["query"], given["key"])}
-        result, scores = stock(**given)
-    return result if packed is None else packed.tokens.pack(result), scores
-
-
-def _with_one_batch(inputs: list[tf.Tensor], masks: Masks) -> list[tf.Tensor]:
-    """Keras broadcasts a batch of 1, such as that of a learned query, and the kernel does not."""
-    batch: Size = 1
-    for each in *inputs, *masks.parts.values():
-        own = _shapes.dim(each, 0)
-        if isinstance(own, int):
-            batch = batch if own == 1 else own
-        elif not isinstance(batch, int) or batch == 1:
-            batch = tf.where(tf.equal(own, 1), tf.cast(batch, tf.int64), own)
-
-    def broadcast(x: tf.Tensor) -> tf.Tensor:
-        if isinstance(batch, int) and x.shape[0] == batch:
-            return x
-        result = tf.broadcast_to(x, _shapes.as_sizes([batch, *_shapes.sides_of(x)[1:]]))
-        result.set_shape([None, *x.shape[1:]])
-        return result
-
-    return list(map(broadcast, inputs))
-
-
-def _fused(layer: keras.Layer, given: dict[str, Any], masks: Masks) -> tf.Tensor:
-    query, key, value = _with_one_batch([given[name] for name in _INPUTS], masks)
-    dropout = layer._dropout_layer
-    drops = given.get("training") and _uses_softmax_layer(layer) and dropout.rate > 0
-    result, sees_any = attention.attend_and_tell(
-        query,
-        key,
-        value,
-        masks=tuple(masks.parts.values()),
-        scale=getattr(layer, _names(layer).scale),
-        is_causal=masks.is_causal,
-        window=masks.window,
-        rate=dropout.rate if drops else 0,
-        seed=dropout.seed_generator.next() if drops else None,
+    if (
+        masks is None
+        or not _masks.can_attend(inputs, layer._dropout_layer, training)
+        or tuple(getattr(layer, "_attention_axes", [1])) != (1,)
+        or type(layer._softmax) is not keras.layers.Softmax
+        or wants_scores
+        or layer._flash_attention
+    ):
+        if parts := _masks.noted(mask):
+            given |= {"attention_mask": parts.product(*(tf.shape(x)[1] for x in inputs[:2]))}
+        return stock(**given)
+    result = _masks.attend(
+        inputs,
+        dataclasses.replace(masks, is_causal=masks.is_causal or given.get("use_causal_mask", False)),
+        getattr(layer, _CLASSES[_base(layer)].scale),
+        dropout=layer._dropout_layer if training and uses_softmax_layer(layer) else None,
+        repeats=getattr(layer, "num_repeats", 1),
+        averages=not uses_softmax_layer(layer),
     )
-    if _uses_softmax_layer(layer) or not (masks.parts or masks.window is not None):
-        return result
-    # On this path of Keras, a query that sees nothing gets the mean of all values.
-    return where_v2(sees_any, result, reduce_mean(value, 1, True, where=True))
+    return result, None
+
+
+def _trials(base: Any) -> Iterator[Trial]:
+    sizes = {"num_heads": 2, "num_query_heads": 2, "num_key_value_heads": 1}
+    for dropout, has_masks in itertools.product((0.0, 0.5), (False, True)):
+        window = 2 if has_masks else None
+        layer = tiny(base, **sizes, key_dim=2, head_dim=2, dropout=dropout, sliding_window=window)
+        pairs = np.eye(4)[None, ::-1] == 0 if has_masks else None
+
+        def call(layer: keras.Layer, has_masks: bool = has_masks, pairs: Any = pairs) -> Any:
+            x = sequences(has_masks)
+            return layer(x, x, attention_mask=pairs, use_causal_mask=True)
+
+        yield layer, call
+
+
+# The other methods that decide the values between the projections.
+_BETWEEN = (
+    "_build_attention",
+    "_compute_causal_mask",
+    "_compute_sliding_window_mask",
+    "_masked_softmax",
+)
+KINDS = [
+    Kind(
+        "attention",
+        instance_of(base),
+        {ATTEND: _attend, _MASK: _collect_masks},
+        _trials,
+        _objects,
+        _BETWEEN,
+    )
+    for base in _CLASSES
+]

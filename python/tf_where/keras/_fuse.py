@@ -1,44 +1,23 @@
-"""`fuse`, `unfuse` and the report."""
+"""`fuse` and `unfuse`."""
 
-import dataclasses
 import warnings
+from typing import Any
 
 import keras
 
-from tf_where.keras import _attention, _decoder, _patches, _self_check, _skip_padding, _softmax
+from tf_where.keras import _model, _patches, _report, _self_check, _survey, _table
+from tf_where.keras._kind import Kind
+from tf_where.keras._report import Report
 
 # Where Keras and keras-hub keep a model's traces.
 _TRACES = "train_function", "test_function", "predict_function", "generate_function"
+_OWN_STEP = (
+    "Outputs at padded positions change. fit and evaluate compute what their loss reads, but a "
+    "training step of your own must leave the padding out of its loss."
+)
 
 
-@dataclasses.dataclass
-class Report:
-    """What `fuse` did. It prints as a table.
-
-    Attributes:
-        fused: The paths of the layers that now run on the kernels.
-        skipped: For the path of each that was left alone, the reason. With `skip_padding`, that
-            includes layers that are fused, but still compute their padding.
-        packed: The paths of the layers that now run on the valid tokens alone.
-    """
-
-    fused: list[str] = dataclasses.field(default_factory=list)
-    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
-    packed: list[str] = dataclasses.field(default_factory=list)
-
-    def __str__(self) -> str:
-        rows = {"layer": ["outcome"]}
-        outcomes = [(path, "fused") for path in self.fused]
-        outcomes += [(path, "skips padding") for path in self.packed]
-        for path, outcome in outcomes + [(p, f"skipped: {why}") for p, why in self.skipped.items()]:
-            rows.setdefault(path, []).append(outcome)
-        width = max(map(len, rows))
-        return "\n".join(f"{path:{width}}  {'; '.join(each)}" for path, each in rows.items())
-
-    __repr__ = __str__
-
-
-def _layers(function: str, model: object) -> dict[keras.Layer, str]:
+def _paths(function: str, model: object) -> dict[keras.Layer, str]:
     if not isinstance(model, keras.Layer):
         raise TypeError(f"{function}: model is {model!r:.60}. Pass a Keras 3 model or layer.")
     paths: dict[keras.Layer, str] = {}
@@ -47,26 +26,25 @@ def _layers(function: str, model: object) -> dict[keras.Layer, str]:
     return paths
 
 
-def _candidates(layers: dict[keras.Layer, str]) -> dict[keras.Layer, type]:
-    """The layers that have an override, each with the class that it is written for."""
-    found = {layer: kind for layer in layers if (kind := _attention.base_of(layer))}
-    inner = {id(getattr(layer, "_softmax", None)) for layer in found}
-    for layer in layers:
-        if isinstance(layer, keras.layers.Softmax) and id(layer) not in inner:
-            found[layer] = keras.layers.Softmax
-        elif _decoder.is_stock(layer):
-            found[layer] = type(layer)
-    return found
-
-
-def _obstacle(candidates: dict[keras.Layer, type]) -> str | None:
+def _obstacle(kinds: dict[keras.Layer, Kind]) -> str | None:
     if (backend := keras.backend.backend()) != "tensorflow":
         return f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow"
-    return next(filter(None, map(_self_check.problem, dict.fromkeys(candidates.values()))), None)
+    classes = dict.fromkeys((kind.trials, kind.matches(layer)) for layer, kind in kinds.items())
+    return next(filter(None, (_self_check.problem(*each) for each in classes)), None)
 
 
-def fuse(model: keras.Layer, *, skip_padding: bool = False) -> Report:
-    """Makes a model's attention and masked softmax run on the kernels, in place.
+def _try_survey(model: keras.Layer, sample: Any) -> tuple[_survey.Survey | None, str | None]:
+    """The survey, or why there is none."""
+    if (inputs := _survey.inputs_of(model, sample)) is None:
+        return None, "it does not say what it takes. Pass one batch as sample="
+    try:
+        return _survey.Survey(model, inputs), None
+    except Exception as error:
+        return None, f"a trial trace raised {error!r:.200}"
+
+
+def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) -> Report:
+    """Makes a model's attention, dense layers, norms and dropout run on the kernels, in place.
 
     Values stay the same but for rounding and the draw of dropout. Weights, names and configs do not
     change, so a saved or cloned model is a stock one. A `tf.function` of yours that has already
@@ -74,9 +52,11 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False) -> Report:
 
     Args:
         model: A Keras 3 model or layer, compiled or not.
-        skip_padding: Whether per-token layers also run on the valid tokens alone, where that is
-            proven to change no valid value. The outputs at padded positions then become zero, or
-            what the last activation makes of zeros.
+        skip_padding: Whether to leave out each padded token that nothing reads. The outputs at
+            padded positions then become zero, or what a last softmax or sigmoid makes of zeros.
+            The loss, the metrics and the weights of `fit` stay the same.
+        sample: One batch of inputs, for a model that does not say what it takes, such as a
+            subclassed one. It builds the model, and lets the report tell what runs.
 
     Returns:
         A report with the lists `fused` and `packed`, and the dict `skipped`.
@@ -84,38 +64,37 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False) -> Report:
     Example:
         >>> import keras
         >>> x = keras.Input([None, 8])
-        >>> model = keras.Model(x, keras.layers.MultiHeadAttention(2, 4, name="attention")(x, x))
+        >>> model = keras.Model(x, keras.layers.MultiHeadAttention(2, 4)(x, x))
         >>> print(tw.keras.fuse(model))
-        layer      outcome
-        attention  fused
+        Layers on the kernels: 1 attention.
+        Of the work with weights, 100% is on the kernels.
     """
-    layers = _layers("fuse", model)
-    candidates, report = _candidates(layers), Report()
-    if obstacle := _obstacle(candidates):
+    paths = _paths("fuse", model)
+    if sample is not None and not isinstance(model, keras.Function):
+        if not all(each.built for each in paths):
+            model(keras.tree.map_structure(keras.ops.convert_to_tensor, sample))
+        paths = _paths("fuse", model)
+    kinds = _table.matches(list(paths))
+    if obstacle := _obstacle(kinds):
         warnings.warn(f"tf_where: fuse changed nothing. {obstacle}.", RuntimeWarning, stacklevel=2)
-        return Report(skipped={layers[each]: obstacle for each in candidates or [model]})
+        names = [paths[each] for each in _report.outside_attention(paths, kinds) if each in kinds]
+        return Report(skipped=dict.fromkeys(names, obstacle), summary=["Nothing is fused."])
+    skipped_before = [path for layer, path in paths.items() if _model.skips_padding(layer)]
     unfuse(model)
-    for layer, kind in candidates.items():
-        if _decoder.is_stock(layer):
-            _decoder.install(layer)
-            continue
-        family = _softmax if kind is keras.layers.Softmax else _attention
-        if objection := family.objection(layer):
-            report.skipped[layers[layer]] = objection
-        else:
-            family.install(layer)
-            report.fused.append(layers[layer])
+    objections = _table.install(kinds)
+    survey, doubt = _try_survey(model, sample)
+    _model.install(model, skip_padding)
+
+    report = _report.describe(paths, kinds, objections, survey, skip_padding)
     if not model.built:
-        report.skipped[layers[model]] = (
-            "it is not built, so layers that it makes later are not fused"
-        )
-    elif skip_padding:
-        packed, left = _skip_padding.install(model)
-        report.packed = [layers[each] for each in packed if each in layers]
-        for layer, reason in left.items():
-            report.skipped.setdefault(
-                layers.get(layer, layer.name), f"it computes its padding: {reason}"
-            )
+        reason = "it is not built, so layers that it makes later are not fused. Pass sample="
+        report.leave_out(paths[model], reason)
+    elif doubt and skip_padding:
+        report.leave_out(paths[model], f"which layers skip their padding is not known, as {doubt}")
+    if skip_padding:
+        report.summary.append(_OWN_STEP)
+    for path in () if skip_padding else skipped_before:
+        report.summary.append(f"{path} no longer skips its padding. Pass skip_padding=True for that.")
     return report
 
 
@@ -126,10 +105,8 @@ def unfuse(model: keras.Layer) -> None:
         >>> import keras
         >>> tw.keras.unfuse(keras.layers.Softmax())
     """
-    for layer in _layers("unfuse", model):
+    for layer in _paths("unfuse", model):
         _patches.remove_all(layer)
-        if isinstance(layer, keras.Sequential) and layer._functional is not None:
-            _patches.remove_all(layer._functional)
         for name in _TRACES:
             if getattr(layer, name, None) is not None:
                 setattr(layer, name, None)

@@ -1,9 +1,18 @@
-"""Stands in for the `[batch, T, S]` mask that Keras would build for an attention layer."""
+"""The parts of an attention mask, which travel in place of their `[batch, T, S]` product."""
 
 import dataclasses
 import functools
+from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
+
+from tf_where._attention import api
+from tf_where._attention.problem import Problem
+from tf_where._padding import attention
+
+_NOTE = "_tf_where_masks"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -11,29 +20,43 @@ class Masks:
     """All of these must allow a pair.
 
     Attributes:
-        parts: Bools of rank 4, by the name of the layer's argument that each came from.
+        parts: Bools of rank 4.
         is_causal: As in `dot_product_attention`.
         window: Its `local_window_size`.
     """
 
-    parts: dict[str, tf.Tensor]
+    parts: tuple[tf.Tensor, ...] = ()
     is_causal: bool = False
     window: int | None = None
 
-    def product(self, query: tf.Tensor, key: tf.Tensor) -> tf.Tensor | None:
-        """The one mask that Keras's own attention takes."""
-        parts = list(self.parts.values())
+    def product(self, queries: Any, keys: Any) -> tf.Tensor | None:
+        """The one mask that Keras's own attention takes, for sequences of these lengths."""
+        parts = list(self.parts)
         if self.is_causal or self.window is not None:
-            ahead = (tf.range(tf.shape(key)[1]) - tf.range(tf.shape(query)[1])[:, None])[None, None]
+            ahead = (tf.range(keys) - tf.range(queries)[:, None])[None, None]
             parts += [ahead <= 0] if self.is_causal else []
             parts += [tf.abs(ahead) <= self.window] if self.window is not None else []
         return functools.reduce(tf.logical_and, parts) if parts else None
 
+    def within(self, window: int) -> "Masks":
+        """With one more limit on the distance."""
+        own = window if self.window is None else self.window
+        return dataclasses.replace(self, window=min(own, window))
 
-def oriented(name: str, tokens: tf.Tensor) -> tf.Tensor:
-    """A `[batch, length]` mask, along the queries or the keys."""
-    tokens = tf.expand_dims(tf.cast(tokens, tf.bool), 1)
-    return tf.expand_dims(tokens, 3 if name == "query_mask" else 2)
+    def as_tensor(self) -> tf.Tensor:
+        """A small mask that allows at least as much, with a note that `noted` finds.
+
+        Hand it only to a layer that is known to look for the note.
+        """
+        first = tf.squeeze(self.parts[0], 1) if self.parts and self.parts[0].shape[1] == 1 else None
+        tensor = tf.cast(tf.ones([1, 1, 1], tf.bool) if first is None else first, tf.int32)
+        setattr(tensor, _NOTE, self)
+        return tensor
+
+
+def noted(mask: Any) -> Masks | None:
+    """The parts, if the mask comes from `as_tensor`."""
+    return getattr(mask, _NOTE, None)
 
 
 def with_heads(mask: tf.Tensor) -> tf.Tensor:
@@ -41,3 +64,91 @@ def with_heads(mask: tf.Tensor) -> tf.Tensor:
     while mask.shape.rank < 4:
         mask = tf.expand_dims(mask, -3)
     return mask
+
+
+def to_masks(mask: Any, is_for_softmax: bool = True) -> Masks | None:
+    """From a mask as a layer takes it. None if Keras would make something else of it.
+
+    Its `Softmax` layer reads numbers above a half as true, and its other code all but zero.
+    """
+    if mask is None:
+        return Masks()
+    if found := noted(mask):
+        return found
+    mask = keras.ops.convert_to_tensor(mask)
+    if mask.shape.rank not in (2, 3, 4):
+        return None
+    if mask.dtype != tf.bool:
+        mask = mask > tf.cast(0.5, mask.dtype) if is_for_softmax else tf.cast(mask, tf.bool)
+    return Masks((with_heads(mask),))
+
+
+def can_attend(inputs: list[Any], dropout: Any = None, training: Any = None) -> bool:
+    """Whether the kernel can take a query, a key and a value, here and now."""
+    if not all(isinstance(each, tf.Tensor) and each.shape.rank == 4 for each in inputs):
+        return False
+    if dropout is not None:
+        if type(dropout) is not keras.layers.Dropout or not isinstance(training, bool | None):
+            return False
+        if training and np.float32(dropout.rate) >= 1:
+            return False
+    # Our stock form is no faster than Keras's own.
+    return len({each.dtype for each in inputs}) == 1 and api.runs_native(inputs[0].dtype)
+
+
+def _before_repeat(x: tf.Tensor, group: int) -> tf.Tensor:
+    """The keys or values that a graph has repeated for each head of a group, if it shows them."""
+    source = x
+    while group > 1 and tf.is_symbolic_tensor(source):
+        if source.op.type not in ("Reshape", "Tile", "ExpandDims", "Identity"):
+            break
+        source = source.op.inputs[0]
+        if source.shape.rank == 4 and source.shape[2:] == [x.shape[2] // group, x.shape[3]]:
+            return source
+    return x
+
+
+def attend(
+    inputs: list[tf.Tensor],
+    masks: Masks,
+    scale: float,
+    *,
+    dropout: keras.layers.Dropout | None = None,
+    bias: tf.Tensor | None = None,
+    soft_cap: float | None = None,
+    repeats: int = 1,
+    averages: bool = False,
+) -> tf.Tensor:
+    """Attention on the kernel, for inputs that `can_attend`.
+
+    Args:
+        inputs: The query, the key and the value.
+        masks: What each query sees.
+        scale: Of the dot products.
+        dropout: The layer whose rate and seed apply to the weights, in training.
+        bias: Of rank 4.
+        soft_cap: As in `dot_product_attention`.
+        repeats: How often the layer has just repeated each head of the keys and values.
+        averages: Whether a query that sees nothing gets the mean of all values, and not zeros.
+    """
+    query, *pair = inputs
+    sources = [_before_repeat(each, repeats) for each in pair]
+    key, value = sources if sources[0].shape[2] == sources[1].shape[2] else pair
+    rate = 0.0 if dropout is None else float(np.float32(dropout.rate))
+    seeds = dropout.seed_generator.next() if dropout and rate else [0, 0]
+    window = -1 if masks.window is None else masks.window
+    problem = Problem(
+        query,
+        key,
+        value,
+        tf.constant(float(scale), tf.float64),
+        tf.reshape(tf.cast(seeds, tf.int64), [1, 2]),
+        [] if bias is None else [tf.cast(bias, query.dtype)],
+        list(masks.parts),
+        [],
+        window,
+        0 if masks.is_causal else window,
+        rate,
+        float(np.float32(soft_cap or 0)),
+    )
+    return attention.attend(problem, averages and bool(masks.parts or masks.window is not None))

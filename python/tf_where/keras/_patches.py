@@ -1,5 +1,6 @@
 """Overrides methods on one layer, and takes that back. Classes and configs are never touched."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -7,33 +8,43 @@ from typing import Any
 
 import keras
 
+from tf_where._core import _tf_private
+
+Method = Callable[..., Any]
 # Takes the layer, the method that it overrides, and a call's arguments by name.
-Override = Callable[[keras.Layer, Callable[..., Any], dict[str, Any]], Any]
+Override = Callable[[keras.Layer, Method, dict[str, Any]], Any]
 
 
 class _Patch:
-    def __init__(self, layer: keras.Layer, name: str, override: Override) -> None:
-        stock = getattr(layer, name)
+    def __init__(self, layer: keras.Layer, name: str, wrapper: Method) -> None:
         # Keras reads the name and the signature of a method.
-        functools.update_wrapper(self, stock, updated=())
-        self._run = functools.partial(override, layer, stock)
-        self._signature = inspect.signature(stock)
+        functools.update_wrapper(self, getattr(layer, name), updated=())
+        self.replaced = vars(layer).get(name)
+        self._run = functools.partial(wrapper, getattr(layer, name))
 
+    @_tf_private.skip_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(bind(self._signature, args, kwargs))
+        return self._run(*args, **kwargs)
 
 
-def bind(signature: inspect.Signature, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that a call gives, by name."""
-    named = signature.bind(*args, **kwargs).arguments
-    rest = (each.name for each in signature.parameters.values() if each.kind is each.VAR_KEYWORD)
-    return {**named.pop(next(rest, ""), {}), **named}
+def wrap(layer: keras.Layer, name: str, wrapper: Method) -> None:
+    """Sends calls of a method to `wrapper(method, *args, **kwargs)`.
+
+    The patch goes around the layer's `__setattr__`, which would track it as state.
+    """
+    vars(layer)[name] = _Patch(layer, name, wrapper)
 
 
 def install(layer: keras.Layer, name: str, override: Override) -> None:
-    """It goes around the layer's `__setattr__`, which would track the patch as state."""
-    if not has(layer, name):
-        vars(layer)[name] = _Patch(layer, name, override)
+    """Overrides a method whose arguments all have names."""
+    signature = inspect.signature(getattr(layer, name))
+    rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), "")
+
+    def by_name(stock: Method, *args: Any, **kwargs: Any) -> Any:
+        named = signature.bind(*args, **kwargs).arguments
+        return override(layer, stock, {**named.pop(rest, {}), **named})
+
+    wrap(layer, name, by_name)
 
 
 def has(layer: keras.Layer, name: str) -> bool:
@@ -41,16 +52,30 @@ def has(layer: keras.Layer, name: str) -> bool:
     return isinstance(vars(layer).get(name), _Patch)
 
 
-def is_stock(layer: keras.Layer, name: str, base: type) -> bool:
-    """Whether the method is that of `base`, or our override of it."""
-    is_own = name in vars(layer) and not has(layer, name)
-    return not is_own and getattr(type(layer), name, None) is getattr(base, name, None)
+def _users(layer: keras.Layer, name: str) -> object:
+    """What someone else has set on the instance, below our patches."""
+    found = vars(layer).get(name)
+    while isinstance(found, _Patch):
+        found = found.replaced
+    return found
+
+
+def own_method(layer: keras.Layer, base: type, *names: str) -> str | None:
+    """An objection, if the layer has replaced one of these methods of `base`."""
+    for name in names:
+        is_inherited = getattr(type(layer), name, None) is getattr(base, name, None)
+        if _users(layer, name) is not None or not is_inherited:
+            return f"it has its own {name}"
+    return None
 
 
 def remove_all(layer: keras.Layer) -> None:
-    """From this layer alone."""
+    """Removes the patches of one layer, and not those of the layers inside it."""
     for name in [name for name in vars(layer) if has(layer, name)]:
-        del vars(layer)[name]
+        if (before := _users(layer, name)) is None:
+            del vars(layer)[name]
+        else:
+            vars(layer)[name] = before
 
 
 def walk(layer: keras.Layer, path: str = "") -> Iterator[tuple[str, keras.Layer]]:
@@ -63,10 +88,42 @@ def walk(layer: keras.Layer, path: str = "") -> Iterator[tuple[str, keras.Layer]
         yield from walk(inner, prefix)
 
 
-def hub_class(layer: keras.Layer, name: str) -> type | None:
-    """The class of keras-hub with this name, if the layer is one. It imports nothing."""
+def layers_of(model: keras.Layer) -> list[keras.Layer]:
+    """The model and each layer inside it, once."""
+    return list(model._flatten_layers())
+
+
+@contextlib.contextmanager
+def unchanged(model: keras.Layer) -> Iterator[None]:
+    """Takes back what a trial trace leaves on the built layers, such as tensors and losses."""
+    saved = [(vars(each), dict(vars(each))) for each in layers_of(model) if each.built]
+    lists = [(v, list(v)) for _, own in saved for v in own.values() if isinstance(v, list)]
+    try:
+        yield
+    finally:
+        for attributes, before in saved:
+            attributes.clear()
+            attributes.update(before)
+        for items, before_items in lists:
+            if len(items) != len(before_items):
+                items[:] = before_items
+
+
+def hub_class(layer: keras.Layer, *names: str) -> type | None:
+    """The class of keras-hub with one of these names, if the layer is one. It imports nothing."""
     found = (c for c in type(layer).__mro__ if c.__module__.startswith("keras_hub."))
-    return next((each for each in found if each.__name__ == name), None)
+    return next((each for each in found if each.__name__ in names), None)
+
+
+def scope(name: str) -> Any:
+    """One of Keras's scopes that is open in this thread, or None."""
+    return keras.src.backend.common.global_state.get_global_attribute(name)
+
+
+def is_training() -> Any:
+    """What a layer that is called now with no `training` argument would get."""
+    context = scope("current_call_ctx")
+    return None if context is None else context.get_value("training")
 
 
 def mask_of(tensor: Any) -> Any:
@@ -74,9 +131,15 @@ def mask_of(tensor: Any) -> Any:
     return getattr(tensor, "_keras_mask", None)
 
 
-def set_mask(tensor: Any, mask: Any) -> None:
-    """None removes it."""
+def logits_of(tensor: Any) -> Any:
+    """What Keras's losses use in place of these probabilities, or None."""
+    return getattr(tensor, "_keras_logits", None)
+
+
+def annotated(tensor: Any, mask: Any, logits: Any = None) -> Any:
+    """The tensor, with that mask and those logits unless they are None."""
     if mask is not None:
         tensor._keras_mask = mask
-    elif mask_of(tensor) is not None:
-        del tensor._keras_mask
+    if logits is not None:
+        tensor._keras_logits = logits
+    return tensor

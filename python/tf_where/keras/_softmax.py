@@ -1,6 +1,6 @@
 """Overrides the `call` of Keras's `Softmax` layer."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tf_where._core import _checks
 from tf_where._reductions import api, native
-from tf_where.keras import _patches
+from tf_where.keras._kind import TOKENS, Kind, Trial, instance_of, sequences
+from tf_where.keras._patches import Method
 
 
 def _axis(layer: keras.layers.Softmax) -> int | None:
@@ -16,19 +17,11 @@ def _axis(layer: keras.layers.Softmax) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-def objection(layer: keras.layers.Softmax) -> str | None:
-    """Why the layer must keep its stock path, or None."""
-    if not _patches.is_stock(layer, "call", keras.layers.Softmax):
-        return "it has its own call"
+def _objects(layer: keras.layers.Softmax) -> str | None:
     return "it works over several axes" if _axis(layer) is None else None
 
 
-def install(layer: keras.layers.Softmax) -> None:
-    """For a layer with no `objection`."""
-    _patches.install(layer, "call", _call)
-
-
-def _call(layer: keras.layers.Softmax, stock: Callable[..., Any], given: dict[str, Any]) -> Any:
+def _call(layer: keras.layers.Softmax, stock: Method, given: dict[str, Any]) -> Any:
     logits, mask = given["inputs"], given.get("mask")
     # With no mask, Keras's losses find the logits behind its result, and are more exact for it.
     if mask is None or not native.reduce.runs_native(logits.dtype):
@@ -38,3 +31,20 @@ def _call(layer: keras.layers.Softmax, stock: Callable[..., Any], given: dict[st
         return stock(**given)  # For its error.
     where = mask if mask.dtype == tf.bool else mask > tf.cast(0.5, mask.dtype)
     return api.softmax(logits, _axis(layer), where=where)
+
+
+def _trials(base: Any) -> Iterator[Trial]:
+    mask = tf.constant(TOKENS[..., None] * 0.5 + 0.25, tf.float32)
+    yield base(1, dtype="float32"), lambda layer: layer(sequences(), mask=mask)
+
+
+KINDS = [
+    Kind(
+        "softmax",
+        instance_of(keras.layers.Softmax),
+        {"call": _call},
+        _trials,
+        _objects,
+        is_optional=True,
+    )
+]

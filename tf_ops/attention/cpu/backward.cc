@@ -102,7 +102,7 @@ class Differentiator {
         args_(context.args),
         all_dkeys_(dkey),
         all_dvalues_(dvalue),
-        source_(context, means.data()),
+        source_(context, means.data(), /*before_cap=*/true),
         dqueries_(context, args_.depth),
         dkeys_(context, kTileKeys, args_.depth),
         dvalues_(context, kTileKeys, args_.value_depth) {}

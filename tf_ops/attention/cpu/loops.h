@@ -53,6 +53,10 @@ struct AttentionLoops : Conversions<S> {
   // is then finite too. The padding must be zero.
   bool (*is_bounded)(Matrix<S> matrix, int64_t rows, int64_t size);
 
+  // Bounds the scores softly, and writes the derivatives of that to `slopes`.
+  void (*cap)(const ScorePanel<S>& panel, S cap, S* slopes);
+  // Multiplies `grads` by those.
+  void (*cap_gradient)(const ScorePanel<S>& panel, const S* slopes, S* grads);
   // Adds the bias, and sets what is hidden to -inf.
   void (*hide)(const ScorePanel<S>& panel);
   // Turns scores into weights, after dropout, that still lack their divisor.

@@ -95,7 +95,7 @@ AttentionLoops<S> FindLoops(FloatType type) {
           Dots<S>,
           MultiplyFetching<S>,
           IsBounded<S>,
-          Steps::Hide,
+          Steps::Cap, Steps::CapGradient, Steps::Hide,
           Steps::Softmax,
           Steps::SoftmaxGradient};
 }

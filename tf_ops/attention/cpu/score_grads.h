@@ -15,11 +15,13 @@ namespace tf_where::cpu {
 template <typename S>
 class ScoreGrads {
  public:
-  // `means` are those of means.h.
-  ScoreGrads(const Context<S>& context, const S* means)
+  // `means` are those of means.h. The gradients are for the scores before the
+  // soft cap, or else for those after it.
+  ScoreGrads(const Context<S>& context, const S* means, bool before_cap = false)
       : context_(context),
         args_(context.args),
         means_(means),
+        undoes_cap_(before_cap && args_.cap_bits != 0),
         scorer_(context),
         grads_(context, args_.value_depth),
         output_(context, 1, args_.value_depth),
@@ -49,6 +51,8 @@ class ScoreGrads {
                             grads_.Panel(lane), score_grads_, false});
           loops.softmax_gradient(panel, top_ + lane, mean_ + lane,
                                  score_grads_.data);
+          if (undoes_cap_)
+            loops.cap_gradient(panel, scorer_.slopes(), score_grads_.data);
           if (scorer_.is_careful()) {
             SetHiddenZero(panel, panel.scores);
             SetHiddenZero(panel, score_grads_.data);
@@ -99,6 +103,7 @@ class ScoreGrads {
   const Context<S>& context_;
   const AttentionArgs& args_;
   const S* means_;
+  bool undoes_cap_;
   Scorer<S> scorer_;
   BlockVectors<S> grads_;
   Buffer<S> output_;

@@ -24,6 +24,7 @@ class Scorer {
         packed_keys_(context, kTileKeys, args_.depth),
         packed_values_(context, kTileKeys, args_.value_depth),
         scores_(context, kTileKeys, kPanelQueries),
+        slopes_(context, args_.cap_bits != 0 ? kTileKeys : 0, kPanelQueries),
         bias_rows_(context, args_.biases * kPanelQueries, kTileKeys),
         bias_(context, args_.biases * kTileKeys, kPanelQueries) {}
 
@@ -117,6 +118,8 @@ class Scorer {
   const Matrix<S>& queries() const { return queries_.rows; }
   const Matrix<S>& keys() const { return keys_; }
   const Matrix<S>& values() const { return values_; }
+  // Those of the soft cap, for the last panel.
+  const S* slopes() const { return slopes_.data; }
   int64_t seen_keys() const { return count_; }
   int64_t KeyAt(int64_t packed) const { return first_key_ + places_[packed]; }
   // Whether a score is a dot product. A gradient needs the same rounding.
@@ -218,6 +221,8 @@ class Scorer {
       Multiply({panel.keys, args_.depth, panel.lanes, keys_.From(key).AsIs(),
                 queries_.Panel(lane), scores_, false});
     }
+    if (args_.cap_bits != 0)
+      loops.cap(panel, static_cast<S>(args_.soft_cap()), slopes_.data);
     if (panel.visible != nullptr || panel.bias != nullptr) loops.hide(panel);
   }
 
@@ -227,6 +232,7 @@ class Scorer {
   Buffer<S> packed_keys_;
   Buffer<S> packed_values_;
   Buffer<S> scores_;
+  Buffer<S> slopes_;
   Buffer<S> bias_rows_;
   Buffer<S> bias_;
 

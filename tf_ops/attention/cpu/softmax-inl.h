@@ -14,6 +14,7 @@
 #include "tf_ops/attention/cpu/blocks.h"
 #include "tf_ops/attention/cpu/loops.h"
 #include "tf_ops/common/cpu/dropout-inl.h"
+#include "tf_ops/common/cpu/tanh-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
@@ -24,6 +25,33 @@ struct PanelSteps {
   using V = hn::Vec<D>;
   static constexpr int64_t kLanes = hn::MaxLanes(D());
   static constexpr S kHidden = -std::numeric_limits<S>::infinity();
+
+  static void Cap(const ScorePanel<S>& panel, S cap, S* slopes) {
+    const D d;
+    const ScorePanel<S> p = panel;
+    for (int64_t k = 0; k < p.keys; ++k) {
+      for (int64_t lane = 0; lane < p.lanes; lane += kLanes) {
+        const int64_t at = k * kPanelQueries + lane;
+        const V x = hn::Mul(hn::LoadU(d, p.scores + at), hn::Set(d, 1 / cap));
+        const V y = TanhFrom(x, Exp(hn::Mul(hn::Abs(x), hn::Set(d, -2))));
+        hn::StoreU(hn::Mul(y, hn::Set(d, cap)), d, p.scores + at);
+        hn::StoreU(hn::NegMulAdd(y, y, hn::Set(d, 1)), d, slopes + at);
+      }
+    }
+  }
+
+  static void CapGradient(const ScorePanel<S>& panel, const S* slopes,
+                          S* grads) {
+    const D d;
+    const ScorePanel<S> p = panel;
+    for (int64_t k = 0; k < p.keys; ++k) {
+      for (int64_t lane = 0; lane < p.lanes; lane += kLanes) {
+        const int64_t at = k * kPanelQueries + lane;
+        hn::StoreU(hn::Mul(hn::LoadU(d, grads + at), hn::LoadU(d, slopes + at)),
+                   d, grads + at);
+      }
+    }
+  }
 
   static void Hide(const ScorePanel<S>& panel) {
     const D d;

@@ -10,7 +10,7 @@
 #include "hwy/highway.h"
 // clang-format on
 
-#include "tf_ops/common/cpu/floats-inl.h"
+#include "tf_ops/common/cpu/tanh-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
@@ -30,15 +30,6 @@ struct Formulas {
 
   static HWY_INLINE V Of(double number) {
     return hn::Set(D(), static_cast<S>(number));
-  }
-
-  // In float64, speed matters less than the last digits.
-  template <typename Fn>
-  static HWY_INLINE V ByLanes(V x, const Fn& fn) {
-    S lanes[hn::MaxLanes(D())];
-    hn::StoreU(x, D(), lanes);
-    for (S& each : lanes) each = fn(each);
-    return hn::LoadU(D(), lanes);
   }
 
   // From e = exp(-|x|).
@@ -82,19 +73,6 @@ struct Formulas {
     return hn::IfThenElse(hn::Lt(x, Of(0)), tail, hn::Sub(Of(1), tail));
   }
 
-  // From e = exp(-2 |x|).
-  static HWY_INLINE V Tanh(V x, V e) {
-    if (sizeof(S) == 8) return ByLanes(x, [](S v) { return std::tanh(v); });
-    // Near 0, 1 - e cancels. Up to 1/4, four terms of the series are enough.
-    const V square = hn::Mul(x, x);
-    V series = hn::MulAdd(square, Of(-17.0 / 315), Of(2.0 / 15));
-    series = hn::MulAdd(hn::MulAdd(series, square, Of(-1.0 / 3)),
-                        hn::Mul(square, x), x);
-    const V ratio = hn::Div(hn::Sub(Of(1), e), hn::Add(Of(1), e));
-    return hn::IfThenElse(hn::Lt(square, Of(0.0625)), series,
-                          hn::CopySign(ratio, x));
-  }
-
   template <Activation kKind>
   static HWY_INLINE Pair Apply(V x, V e) {
     if (kKind == Activation::kNone) return {x, Of(1)};
@@ -110,7 +88,7 @@ struct Formulas {
     const Pair gate = Logistic(x, e);
     if (kKind == Activation::kSigmoid) return gate;
     if (kKind == Activation::kTanh)
-      return {Tanh(x, e), hn::Mul(gate.slope, Of(4))};
+      return {TanhFrom(x, e), hn::Mul(gate.slope, Of(4))};
     V change = hn::Mul(x, gate.slope);
     if (kKind == Activation::kGeluApproximate) {
       change = hn::MulAdd(hn::Mul(change, x), hn::Mul(x, Of(3 * kCubic)),

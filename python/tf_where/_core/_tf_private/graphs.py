@@ -32,6 +32,36 @@ def set_attr(op: tf.Operation, name: str, integers: list[int]) -> None:
 
 
 @required
+def number_of(op: tf.Operation) -> int:
+    """A later op of a graph has a greater number."""
+    return int(member(op, "_id"))
+
+
+def number_now() -> int:
+    """A number between those of the current graph's ops so far, and those to come."""
+    return number_of(tf.no_op())
+
+
+def has_own_gradient(op: tf.Operation) -> bool:
+    """Whether the op's gradient is not that of its type, as in `tf.custom_gradient`."""
+    try:
+        return bool(op.get_attr("_gradient_op_type"))
+    except ValueError:
+        return False
+
+
+@required
+def copy_op(op: tf.Operation, inputs: list[tf.Tensor], **integers: int) -> list[tf.Tensor]:
+    """Adds an op like `op` on other inputs, and shows it to the tapes. `integers` replace attrs."""
+    attrs = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
+    attrs |= {name: tf.compat.v1.AttrValue(i=value) for name, value in integers.items()}
+    new = op.graph.create_op(op.type, inputs, attrs=attrs, name=op.name.rpartition("/")[2])
+    flat = tuple(each for name in attrs for each in (name, new.get_attr(name)))
+    find("python.eager.backprop:record_gradient")(op.type, new.inputs, flat, new.outputs)
+    return list(new.outputs)
+
+
+@required
 def function_graph(op: tf.Operation, name: str) -> tf.Graph:
     """The body of a function that `op` calls."""
     return member(op.graph, "_get_function")(name).graph

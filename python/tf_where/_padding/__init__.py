@@ -1,0 +1,1 @@
+"""Finds the tokens that a traced computation never reads, and computes it without them."""

@@ -1,0 +1,126 @@
+"""Moves tensors between the layout of a batch and that of one sequence, `[1, count, ...]`."""
+
+import functools
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_where._masks.api import boolean_mask, boolean_unmask
+from tf_where._padding import rows
+from tf_where._padding.dims import Dim
+from tf_where._padding.facts import Facts
+from tf_where._padding.rows import Factor, Rows, Term
+
+# The sizes of the batch and of its sequences, each as its `key`.
+Grid = tuple[Dim, Dim]
+
+
+class Layout(NamedTuple):
+    """Some tokens of a batch, in their order."""
+
+    grid: Grid
+    rows: Rows
+
+
+class Packed(NamedTuple):
+    """The values of a tensor at those tokens."""
+
+    layout: Layout
+    values: tf.Tensor
+
+
+def grid_of(dims: list[Dim], axis: int = 1) -> Grid:
+    """For a tensor that has its tokens along `axis`."""
+    return dims[0].key, dims[axis].key
+
+
+class Packing:
+    """Computes the masks of layouts, once each."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.kept = functools.cache(self._kept)
+        self.places = functools.cache(self._places)
+        self._factor = functools.cache(self._make_factor)
+        self._term = functools.cache(self._make_term)
+        self._among = functools.cache(self._make_among)
+
+    def shape(self, grid: Grid) -> list[int | tf.Tensor]:
+        """The two sizes."""
+        return list(map(self._facts.size, grid))
+
+    def _make_factor(self, factor: Factor) -> tuple[tf.Tensor, Grid]:
+        source = self._facts.graph.get_tensor_by_name(factor.name)
+        is_bool = source.dtype == tf.bool
+        mask = source if is_bool else tf.not_equal(source, tf.zeros([], source.dtype))
+        mask = ~mask if factor.is_negated else mask
+        if others := [i for i in range(1, mask.shape.rank) if i != factor.axis]:
+            mask = tf.reduce_any(mask, others)
+        return mask, grid_of(self._facts.dims(source), factor.axis)
+
+    def _fitted(self, mask: tf.Tensor, own: Grid, grid: Grid) -> tf.Tensor:
+        """A mask that broadcasts to the grid.
+
+        A mask is larger than a tensor that was broadcast on its way there. Then that is read whole.
+        """
+        if all(a.covers(b) for a, b in zip(grid, own, strict=True)):
+            return mask
+        (batch, length), sizes = self.shape(grid), tf.shape(mask)
+        return mask[:batch, :length] | (sizes[0] > batch) | (sizes[1] > length)
+
+    def _make_term(self, term: Term, grid: Grid) -> tf.Tensor:
+        parts = [self._factor(each) for each in sorted(term.factors)]
+        if term.is_whole:  # Its factors may be on another sequence, such as that of the queries.
+            mask = functools.reduce(tf.logical_and, [mask for mask, _ in parts])
+            if term.position is not None:
+                mask &= _at(term.position, tf.shape(mask)[1])
+            return self._fitted(tf.reduce_any(mask, 1, True), (Dim(None), Dim(1)), grid)
+        masks = [self._fitted(*each, grid) for each in parts]
+        if term.position is not None:
+            masks.append(_at(term.position, self.shape(grid)[1]))
+        return functools.reduce(tf.logical_and, masks) if masks else tf.ones([1, 1], tf.bool)
+
+    def _kept(self, layout: Layout) -> tf.Tensor:
+        """`[batch, length]`, true at the layout's tokens."""
+        terms = sorted(layout.rows, key=lambda each: (sorted(each.factors), str(each[1:])))
+        mask = functools.reduce(tf.logical_or, [self._term(each, layout.grid) for each in terms])
+        mask = tf.broadcast_to(mask, self.shape(layout.grid))
+        mask.set_shape([each.size for each in layout.grid])
+        return mask
+
+    def _places(self, layout: Layout) -> tf.Tensor:
+        """`[1, count, 2]`, the sequence and the position of each token."""
+        return tf.where(self.kept(layout))[None]
+
+    def _make_among(self, layout: Layout, other: Layout) -> tf.Tensor:
+        """`[1, count]`, whether each token of `layout` is in `other`."""
+        return boolean_mask(self.kept(other), self.kept(layout))[None]
+
+    def pack(self, batch: tf.Tensor, own: Grid, layout: Layout) -> tf.Tensor:
+        """`own` is the tensor's grid, which broadcasts to that of the layout."""
+        if own == layout.grid:
+            return tf.expand_dims(boolean_mask(batch, self.kept(layout)), 0)
+        steps = [
+            int(a.size != 1) if a.size or a == b else tf.cast(self._facts.size(a) > 1, tf.int64)
+            for a, b in zip(own, layout.grid, strict=True)
+        ]
+        return tf.gather_nd(batch, self.places(layout) * tf.convert_to_tensor(steps, tf.int64))
+
+    def unpack(self, packed: Packed) -> tf.Tensor:
+        """With zeros for the tokens that were left out."""
+        return boolean_unmask(tf.squeeze(packed.values, 0), self.kept(packed.layout))
+
+    def repack(self, packed: Packed, layout: Layout, is_within: bool = False) -> tf.Tensor:
+        """On the same grid. `is_within` says that the new tokens are known to be among the old."""
+        old, values = packed
+        if not rows.covers(layout.rows, old.rows):
+            values = tf.expand_dims(boolean_mask(values, self._among(old, layout)), 0)
+        if not (is_within or rows.covers(old.rows, layout.rows)):
+            values = boolean_unmask(tf.squeeze(values, 0), self._among(layout, old))
+        return values
+
+
+def _at(position: int, length: int | tf.Tensor) -> tf.Tensor:
+    """`[1, length]`. A sequence that is too short was broadcast, from its only token."""
+    index = tf.minimum(position, length - 1) if position >= 0 else tf.maximum(length + position, 0)
+    return tf.equal(tf.range(length), index)[None]

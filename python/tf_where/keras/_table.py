@@ -1,0 +1,32 @@
+"""Every kind of layer that `fuse` knows."""
+
+import keras
+
+from tf_where.keras import _attention, _dense, _hub_attention, _hub_masks, _norms, _softmax
+from tf_where.keras._kind import Kind
+
+# An attention comes before the block that builds its mask, which looks at whether it is fused.
+KINDS = [
+    *_dense.KINDS,
+    *_norms.KINDS,
+    *_softmax.KINDS,
+    *_attention.KINDS,
+    *_hub_attention.KINDS,
+    *_hub_masks.KINDS,
+]
+
+
+def matches(layers: list[keras.Layer]) -> dict[keras.Layer, Kind]:
+    """The kind of each layer that has one, in the order of the table."""
+    return {layer: kind for kind in KINDS for layer in layers if kind.matches(layer)}
+
+
+def install(kinds: dict[keras.Layer, Kind]) -> dict[keras.Layer, str]:
+    """Fuses the layers. Returns the objections of those that are left alone."""
+    objections = {}
+    for layer, kind in kinds.items():
+        if objection := kind.objection(layer):
+            objections[layer] = objection
+        else:
+            kind.install(layer)
+    return objections
