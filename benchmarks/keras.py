@@ -9,9 +9,10 @@ import numpy as np
 from keras import layers
 
 import tf_where as tw
-from benchmarks.common import report, tables
+from benchmarks.common import report, tables, tutorials
 from benchmarks.common.report import OURS
 from benchmarks.common.timing import race
+from benchmarks.common.workloads import half_valid
 
 _STOCK, _XLA = "stock", "stock, XLA"
 _PACKED, _OURS_XLA = f"{OURS}, skip_padding", f"{OURS}, XLA"
@@ -52,8 +53,7 @@ class _Model(NamedTuple):
         rng = np.random.default_rng(0)
         tokens = rng.integers(1, _WORDS, (self.batch, self.length), np.int32)
         if self.is_padded:
-            lengths = (rng.permutation(self.batch) + 0.5) / self.batch * self.length
-            tokens *= np.arange(self.length) < lengths[:, None]
+            tokens *= half_valid(rng, self.batch, self.length)
         return tokens, np.roll(tokens, -1, 1) if self.is_causal else tokens[:, 1]
 
 
@@ -82,13 +82,53 @@ def _race(spec: _Model) -> dict[str, float]:
     )
 
 
+# Words, length, width, heads and the feed-forward width; the batch; whether padding comes first.
+_TUTORIALS = {
+    "classifier": ((20_000, 200, 32, 2, 32), 32, False),
+    "translator": ((15_000, 20, 256, 8, 2048), 64, False),
+    "Recommender": ((3_500, 200, 64, 2, 256), 32, True),
+}
+
+
+def _race_tutorial(name: str) -> dict[str, float]:
+    sizes, batch, pads_first = _TUTORIALS[name]
+    rng = np.random.default_rng(0)
+
+    def tokens() -> np.ndarray:
+        ids = rng.integers(1, sizes[0], (batch, sizes[1]), np.int32)
+        return ids * half_valid(rng, *ids.shape)[:, :: -1 if pads_first else 1]  # type: ignore[no-any-return]
+
+    last = tokens()
+    inputs = (tokens(), last) if name == "translator" else last
+    data = (last[:, 0] % 2,) if name == "classifier" else (np.roll(last, -1, 1), 1.0 * (last > 0))
+    calls, losses = {}, []
+    for rival in _PACKED, OURS, _STOCK, _XLA:
+        keras.utils.set_random_seed(0)
+        model = getattr(tutorials, name)(*sizes)
+        model(inputs)
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=name == "Recommender")
+        model.compile("adam", loss, weighted_metrics=["accuracy"], jit_compile=rival == _XLA)
+        if rival.startswith(OURS):
+            tw.keras.fuse(model, skip_padding=rival == _PACKED)
+        losses.append(model.test_on_batch(inputs, *data)[0])
+        calls[rival] = functools.partial(model.train_on_batch, inputs, *data)
+    np.testing.assert_allclose(losses, losses[0], 1e-4)
+    return race(calls, 5)
+
+
 def run(_folder: Path) -> str:
     """Returns the tables."""
     times = {name: _race(spec) for name, spec in _MODELS.items()}
+    written = {name.lower(): _race_tutorial(name) for name in _TUTORIALS}
     short = _race(_SHORT)
     gains = report.gains(times, _STOCK)
     targets = [
-        tables.mean_at_least("a fused training step, against stock", 2.5, gains),
+        tables.mean_at_least(
+            "the tutorials' models with `skip_padding`, against stock",
+            3,
+            report.gains(written, _STOCK, _PACKED),
+        ),
+        tables.mean_at_least("three transformers after plain `fuse`, against stock", 2.5, gains),
         tables.at_least("the worst of the three", 1.7, min(gains)),
         tables.at_least(
             "the worst against stock with `jit_compile=True`", 1, min(report.gains(times, _XLA))
@@ -100,7 +140,9 @@ def run(_folder: Path) -> str:
             "# Keras training: results",
             f"{report.machine()} Keras is {keras.__version__}.",
             tables.targets_table(targets),
-            "## `train_on_batch`, in ms",
+            "## `train_on_batch` of the tutorials' models, half valid, in ms",
+            report.times_table(written, _STOCK, _PACKED),
+            "## `train_on_batch` of functional transformers, in ms",
             report.times_table(times | {"32 tokens, no padding": short}, _STOCK),
         ]
     )

@@ -16,8 +16,8 @@ from tools.bazel import ROOT
 # It would also pull in tensorflow-text, and with that another TensorFlow.
 _ALONE = ["--no-deps", "keras-hub==0.32.*"]
 _BESIDE = ["keras==3.15.*", "kagglehub", "regex", "sentencepiece", "tokenizers"]
-# To download models, and to run them in PyTorch.
-_PRETRAINED = ["huggingface_hub", "safetensors", "transformers"]
+# To download models, and to run them elsewhere.
+_PRETRAINED = ["huggingface_hub", "safetensors", "transformers", "onnxruntime", "openvino"]
 
 
 def python(pretrained: bool = False) -> Path:

@@ -94,3 +94,9 @@ def random_workload(seed: int) -> Workload:
     condition, x, y = (tuple(map(int, np.where(each, sides, 1))) for each in varies)
     name = ", ".join("x".join(map(str, shape)) for shape in (condition, x, y))
     return Workload(name, condition, x, y)
+
+
+def half_valid(rng: np.random.Generator, batch: int, length: int) -> np.ndarray:
+    """A padding mask whose lengths are spread evenly."""
+    lengths = (rng.permutation(batch) + 0.5) / batch * length
+    return np.arange(length) < lengths[:, None]  # type: ignore[no-any-return]

@@ -9,7 +9,8 @@ import tensorflow as tf
 from keras import layers, ops
 
 import tf_where as tw
-from tests.keras import compare, jobs, tutorials
+from benchmarks.common import tutorials
+from tests.keras import compare, jobs
 from tests.keras.compare import TOKENS, VALID
 
 LABELS = np.random.default_rng(1).integers(0, 8, VALID.shape)
