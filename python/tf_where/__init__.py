@@ -38,7 +38,7 @@ from tf_where._reductions.api import (
     softmax,
 )
 from tf_where._results import Padded, Unique
-from tf_where._rows.api import dense
+from tf_where._rows.api import dense, linear_cross_entropy
 from tf_where._select.api import batch_select, select
 from tf_where._unique.api import unique
 from tf_where._where import where_v2
@@ -68,6 +68,7 @@ __all__ = [
     "dense",
     "dot_product_attention",
     "is_dag",
+    "linear_cross_entropy",
     "log_softmax",
     "masked_map",
     "nonzero",

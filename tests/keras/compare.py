@@ -138,5 +138,5 @@ def check_packed(model, inputs, valid=VALID, jit=None, tolerance=1e-4, skips=Tru
 
 def largest_tensor(model, inputs):
     """The elements in the largest tensor of a traced call."""
-    operations = ops_of(model, inputs).get_operations()
+    operations = live_ops(ops_of(model, inputs).outputs)
     return max(each.shape.num_elements() or 0 for op in operations for each in op.outputs)

@@ -21,7 +21,7 @@ def without_dropout(model):
 def trained(model, data, steps=STEPS, **options):
     """The figures and the weights of a short `fit`. The model gets its weights back."""
     before = model.get_weights()
-    model.compile(optimizer=keras.optimizers.SGD(0.02), **{"jit_compile": False} | options)
+    model.compile(**{"optimizer": keras.optimizers.SGD(0.02), "jit_compile": False} | options)
     batches = tf.data.Dataset.from_tensors(data).repeat(steps)
     figures = model.fit(batches, shuffle=False, verbose=0).history
     after = model.get_weights()

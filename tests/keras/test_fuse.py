@@ -1,5 +1,6 @@
 """A fused model gives the values of the stock one."""
 
+import contextlib
 import json
 
 import keras
@@ -145,7 +146,8 @@ def test_a_model_of_any_length_converts_to_tflite(dropout, skip_padding):
     model = compare.randomized(on_tokens(KINDS["multi_head"](dropout=dropout)))
     wanted = model(TOKENS)
     tw.keras.fuse(model, skip_padding=skip_padding)
-    with tw.portable():
+    # The model notices the converter, with or without `portable()`.
+    with tw.portable() if dropout else contextlib.nullcontext():
         lites = test_tflite.interpreters(tf.lite.TFLiteConverter.from_keras_model(model))
     for lite in lites:
         (found,) = test_tflite.run(lite, TOKENS)

@@ -10,7 +10,7 @@ from keras import layers, ops
 
 import tf_where as tw
 from benchmarks.common import tutorials
-from tests.keras import compare, jobs
+from tests.keras import compare, fuzz, jobs
 from tests.keras.compare import TOKENS, VALID
 
 LABELS = np.random.default_rng(1).integers(0, 8, VALID.shape)
@@ -289,3 +289,8 @@ def test_models_as_tutorials_write_them(name):
     )
     assert not report.skipped
     assert max(compare.rows_multiplied(model, data[0])) < np.size(TOKENS[: len(data[2])])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_model_trains_as_stock(seed):
+    fuzz.check(seed)

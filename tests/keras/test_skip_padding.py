@@ -7,8 +7,9 @@ import tensorflow as tf
 from keras import layers
 
 import tf_where as tw
-from tests.keras import compare
+from tests.keras import compare, jobs
 from tests.keras.compare import TOKENS, VALID, check_packed
+from tf_where._padding.api import Skipping
 
 
 def block(x, name, dropout=0.0, first=False, add=lambda a, b: layers.Add()([a, b]), **options):
@@ -152,6 +153,16 @@ def test_fit_with_a_masked_loss(jit):
         return model.fit(TOKENS, targets, sample_weight=1.0 * VALID, **options).history["loss"]
 
     compare.assert_close(losses(True), losses(False))
+
+
+@pytest.mark.parametrize("method", ["apply", "_follow"])
+def test_a_graph_that_cannot_be_rewritten_trains_as_stock(monkeypatch, method):
+    model, data = compare.randomized(encoder()), (TOKENS, np.ones((5, 6, 8)))
+    wanted = jobs.trained(model, data, 2, loss="mse")
+    tw.keras.fuse(model, skip_padding=True)
+    monkeypatch.setattr(Skipping, method, lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="computes every token.*ZeroDivisionError"):
+        compare.assert_close(jobs.trained(model, data, 2, loss="mse"), wanted)
 
 
 class Wrapper(keras.Model):

@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.keras import compare, jobs
 from tests.keras.compare import ATTENTION, TOKENS, VALID
@@ -33,15 +34,20 @@ def test_a_task_trains_as_the_stock_one_on_its_valid_tokens(family):
     shape = (len(TOKENS), *model.output.shape[1:-1])
     is_per_token = len(shape) == 2 and "mask_positions" not in inputs
     labels = np.random.default_rng(1).integers(0, 3, (*shape[:1], 6 if is_per_token else 2))
+    labels = labels if len(shape) == 2 else labels[:, 0]
     report = jobs.check_job(
         model,
         inputs,
         VALID if is_per_token else None,
-        labels if len(shape) == 2 else labels[:, 0],
+        labels,
         VALID if is_per_token else None,
         loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         weighted_metrics=["sparse_categorical_accuracy"],
     )
+    if family != "Whisper":
+        step = tf.function(lambda *data: model.compute_loss(*data, model(data[0])), autograph=False)
+        types = {op.type for op in compare.live_ops(step.get_concrete_function(inputs, labels).outputs)}
+        assert "TfWhere>LinearCrossEntropy" in types
     counts = compare.rows_multiplied(model, inputs)
     # DeBERTa also projects its relative positions, which are more than the tokens.
     assert TOKENS.size not in counts

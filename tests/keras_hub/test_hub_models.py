@@ -1,48 +1,46 @@
 """Small keras-hub models with random weights. `make test-keras-hub` runs these."""
 
+import contextlib
+import re
+
 import keras
 import keras_hub
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import tf_where as tw
 from tests.keras import compare
-from tests.keras.compare import TOKENS, VALID, check_fused, check_packed
+from tests.keras.compare import TOKENS, VALID, check_packed
+from tests.keras_hub import families
 
-SIZES = {"vocabulary_size": 9, "num_layers": 2, "hidden_dim": 8, "intermediate_dim": 16}
 INPUTS = {"token_ids": TOKENS, "padding_mask": VALID.astype(np.int32)}
-BACKBONES = ["BertBackbone", "DistilBertBackbone", "RobertaBackbone", "GPT2Backbone"]
-
-both_paths = pytest.mark.parametrize("dropout", [0.0, 0.1])
-
-
-def backbone(name, dropout=0.1, length=8):
-    model = getattr(keras_hub.models, name)(
-        **SIZES, num_heads=2, dropout=dropout, max_sequence_length=length
-    )
-    return model, INPUTS | ({"segment_ids": 0 * TOKENS} if name == "BertBackbone" else {})
-
-
-@both_paths
-@pytest.mark.parametrize("name", BACKBONES)
-def test_backbones(name, dropout):
-    report = check_fused(*backbone(name, dropout), attentions=2)
-    assert (len(report.fused), report.skipped) == (2, {})
+_SMOLLM3 = {
+    "attention_bias": False,
+    "attention_dropout": 0.0,
+    "rope_layer_enabled_list": [True, False],
+    "layer_types": ["full_attention"] * 2,
+    "mlp_bias": False,
+    "layer_norm_epsilon": 1e-5,
+    "max_position_embeddings": 8,
+    "rope_theta": 1e4,
+    "partial_rotary_factor": 1.0,
+}
 
 
-@both_paths
-@pytest.mark.parametrize("name", BACKBONES)
-@pytest.mark.parametrize("jit", [None, False])
-def test_backbones_without_their_padding(name, dropout, jit):
-    report = check_packed(*backbone(name, dropout), jit=jit)
+def backbone(prefix, **changes):
+    model = families.backbone(prefix, **changes)
+    return model, families.inputs_of(model)
+
+
+@pytest.mark.parametrize("prefix", ["Bert", "GPT2"])
+def test_a_backbone_with_no_dropout_and_an_eager_call(prefix):
+    report = check_packed(*backbone(prefix, dropout=0.0))
     assert {"transformer_layer_0", "transformer_layer_1"} <= set(report.packed)
 
 
-@pytest.mark.parametrize("name", ["Bert", "DistilBert"])
-def test_a_classifier_on_the_first_token(name, tmp_path):
-    inner, inputs = backbone(f"{name}Backbone", 0.0)
-    model = getattr(keras_hub.models, f"{name}TextClassifier")(inner, 3, preprocessor=None)
+def test_a_classifier_is_saved_as_a_stock_one(tmp_path):
+    inner, inputs = backbone("DistilBert", dropout=0.0)
+    model = keras_hub.models.DistilBertTextClassifier(inner, 3, preprocessor=None)
     assert "transformer_layer_0" in check_packed(model, inputs).packed
     model.fit(inputs, np.arange(5) % 3, verbose=0)
     model.save(tmp_path / "model.keras")
@@ -50,54 +48,69 @@ def test_a_classifier_on_the_first_token(name, tmp_path):
     compare.assert_close(loaded.predict(inputs, verbose=0), model.predict(inputs, verbose=0))
 
 
-@both_paths
-@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize(("dropout", "first"), [(0.0, False), (0.1, True)])
 @pytest.mark.parametrize("kind", ["TransformerEncoder", "TransformerDecoder"])
 def test_a_stack_with_a_keras_mask(dropout, first, kind):
     tokens = keras.Input([None], dtype="int32")
     x = keras_hub.layers.TokenAndPositionEmbedding(9, 6, 8, mask_zero=True)(tokens)
     for _ in range(2):
         x = getattr(keras_hub.layers, kind)(16, 2, dropout, normalize_first=first)(x)
-    assert len(check_packed(keras.Model(tokens, x), TOKENS).packed) == 2
+    assert not check_packed(keras.Model(tokens, x), TOKENS).skipped
 
 
-@both_paths
-def test_an_encoder_and_a_decoder(dropout):
-    model, _ = backbone("BartBackbone", dropout)
-    inputs = {f"encoder_{k}": v for k, v in INPUTS.items()} | {
-        f"decoder_{k}": v[::-1, :4] for k, v in INPUTS.items()
-    }
-    assert len(check_fused(model, inputs, attentions=6).fused) == 6
-    wanted = model(inputs)
-    assert not tw.keras.fuse(model, skip_padding=True).packed
-    compare.assert_close(model(inputs), wanted)
+@pytest.mark.parametrize("family", ["GPT-2", "Llama", "Gemma"])
+def test_generation_with_a_cache(family):
+    model = compare.randomized(families.task(family))
+    model.compile(sampler="greedy", jit_compile=False)
+    prompt = INPUTS | {"padding_mask": np.tile(np.arange(6) < 2, [5, 1])}
+    wanted = model.generate(prompt, stop_token_ids=None)
+    assert tw.keras.fuse(model, skip_padding=True).fused
+    compare.assert_close(model.generate(prompt, stop_token_ids=None), wanted)
 
 
-@both_paths
-def test_a_key_value_cache(dropout):
-    model = keras_hub.models.GPT2CausalLM(compare.randomized(backbone("GPT2Backbone", dropout)[0]))
-    model.compile(sampler="greedy")
-
-    def observe():
-        cache = tf.zeros([5, 2, 2, 6, 2, 4])
-        *first, cache = model.call_with_cache(TOKENS[:, :4], cache, 0)
-        prompt = INPUTS | {"padding_mask": np.tile(np.arange(6) < 2, [5, 1])}
-        generated = model.generate(prompt, stop_token_ids=None)["token_ids"]
-        return first, model.call_with_cache(TOKENS[:, 4:5], cache, 4), generated
-
-    wanted = observe()
-    assert tw.keras.fuse(model).fused
-    compare.assert_close(observe(), wanted)
-
-
-def test_attention_of_its_own_gets_a_fused_softmax():
-    model = keras_hub.models.LlamaBackbone(**SIZES, num_query_heads=2, num_key_value_heads=1)
-    assert len(check_fused(model, INPUTS, attentions=0, softmaxes=2).fused) == 2
-
-
-def test_a_decoder_builds_no_square_mask():
-    model, _ = backbone("GPT2Backbone", length=1000)
+@pytest.mark.parametrize("prefix", ["GPT2", "Llama", "Gemma", "Bloom"])
+def test_a_decoder_builds_no_square_mask(prefix):
+    model = families.backbone(prefix, **{"max_sequence_length": 1000} if prefix == "GPT2" else {})
     inputs = {name: np.ones((1, 1000), np.int32) for name in INPUTS}
     assert compare.largest_tensor(model, inputs) >= 1000**2
     tw.keras.fuse(model)
     assert compare.largest_tensor(model, inputs) <= 16 * 1000
+
+
+@pytest.mark.parametrize("how", ["xla", "portable", "lora", "int8"])
+def test_llama_keeps_its_gain(how):
+    model, inputs = backbone("Llama")
+    compare.randomized(model)
+    if how == "lora":
+        model.enable_lora(2)
+    elif how == "int8":
+        model.quantize("int8")
+    outputs, gradients = compare.observe(compare.randomized(model), inputs, VALID)
+    report = tw.keras.fuse(model, skip_padding=True)
+    with tw.portable() if how == "portable" else contextlib.nullcontext():
+        found = compare.observe(model, inputs, VALID, how == "xla")
+    compare.assert_close(found, (compare.masked(outputs, VALID), gradients), 1e-3)
+    assert "100% skips the padding" in str(report)
+    assert ("quantized" in str(report)) == (how == "int8")
+
+
+def test_a_family_that_the_table_lacks_gets_its_dense_layers_and_norms():
+    model, inputs = backbone("SmolLM3", **_SMOLLM3)
+    wanted = compare.observe(compare.randomized(model), inputs, VALID)
+    report = tw.keras.fuse(model, skip_padding=True)
+    compare.assert_close(compare.observe(model, inputs, VALID, False)[1], wanted[1])
+    assert re.search(r"kernels: \d+ dense, .*\d+ norm", str(report))
+    assert "attends with its own code" in str(report)
+
+
+def test_a_family_that_reads_its_padding_keeps_its_values():
+    model, inputs = backbone("FNet")
+    wanted = compare.observe(compare.randomized(model), inputs)
+    assert not tw.keras.fuse(model, skip_padding=True).packed
+    compare.assert_close(compare.observe(model, inputs, jit=False), wanted)
+
+
+def test_a_text_embedder_skips_its_padding():
+    inner, inputs = backbone("Bert")
+    model = keras_hub.models.BertTextEmbedder(inner, preprocessor=None)
+    assert not check_packed(model, inputs).skipped

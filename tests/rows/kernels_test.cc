@@ -8,6 +8,7 @@
 #include "tests/native/harness.h"
 #include "tf_ops/common/cpu/convert.h"
 #include "tf_ops/rows/cpu/rows.h"
+#include "tf_ops/rows/cpu/selection.h"
 
 namespace tf_where::testing {
 namespace {
@@ -80,6 +81,52 @@ class RowTrial {
       smooth[i] = value * std::erfc(-value * M_SQRT1_2) / 2;
     }
     Check(RowPass::kDense, {x, Values(kernel.size()), bias}, {smooth}, 1e-2);
+  }
+
+  void CheckCrossEntropy() {
+    const int64_t depth = plan_.depth;
+    const int64_t width = plan_.width;
+    if (width == 0) return;
+    plan_.smoothing = 0.25;
+    plan_.soft_cap = 4;
+    const Values x = Random(plan_.rows * depth);
+    const Values kernel = Random(depth * width);
+    const Values bias = Random(width);
+    Buffer labels = c_.Output(plan_.rows * 8, 8);
+    auto* label = reinterpret_cast<int64_t*>(labels.data());
+    Values losses(plan_.rows);
+    for (int64_t row = 0; row < plan_.rows; ++row) {
+      label[row] = IsSelected(row) ? c_.Below(width) : -100;
+      double sum = 0;
+      for (int64_t j = 0; j < width && IsSelected(row); ++j) {
+        double logit = bias[j];
+        for (int64_t k = 0; k < depth; ++k) {
+          logit += x[row * depth + k] *
+                   kernel[plan_.transposes_kernel ? j * depth + k : k * width + j];
+        }
+        logit = 4 * std::tanh(logit / 4);
+        sum += std::exp(logit);
+        losses[row] -= logit * (0.25 / static_cast<double>(width) + (j == label[row] ? 0.75 : 0));
+      }
+      losses[row] += IsSelected(row) ? std::log(sum) : 0;
+    }
+    const Buffer stored[] = {Store(x, plan_.type), Store(kernel, plan_.type),
+                             Store(bias, plan_.type),
+                             Store(Random(plan_.rows), cpu::kTypeOf<S>)};
+    std::vector<const Buffer*> inputs = {&stored[0], &stored[1], &stored[2], &labels};
+    const int64_t bytes = stored[3].size();
+    const auto forward = Run(RowPass::kCrossEntropy, inputs, {bytes, labels.size(), 2 * bytes});
+    inputs.push_back(&stored[3]);
+    std::vector<int64_t> sizes = {stored[0].size(), stored[1].size(), stored[2].size(), bytes, labels.size()};
+    const auto alone = Run(RowPass::kCrossEntropyGrad, inputs, sizes);
+    inputs.push_back(&forward[2]);
+    sizes.resize(3);
+    const auto after = Run(RowPass::kCrossEntropyGrad, inputs, sizes);
+    ExpectNear(Load(forward[0], cpu::kTypeOf<S>), losses, 1e-4);
+    ExpectNear(Load(alone[3], cpu::kTypeOf<S>), losses, 1e-4);
+    c_.Expect(alone[4] == forward[1], "the predictions");
+    for (int i = 0; i < 3; ++i)
+      ExpectNear(Load(after[i], plan_.type), Load(alone[i], plan_.type), 2e-2);
   }
 
   void CheckNormAndDropout() {
@@ -168,7 +215,7 @@ class RowTrial {
       std::vector<void*> out(output_bytes.size());
       for (size_t i = 0; i < out.size(); ++i)
         out[i] =
-            results.emplace_back(c_.Output(output_bytes[i], sizeof(S))).data();
+            results.emplace_back(c_.Output(output_bytes[i], 8)).data();
       cpu::RunOnRows({plan_, in.data(), out.data()}, workers);
       return results;
     };
@@ -196,13 +243,14 @@ class RowTrial {
       bytes[i] = static_cast<int64_t>(wanted[i].size()) * WidthOf(type_at(i));
     const std::vector<Buffer> results = Run(pass, pointers, bytes);
     for (size_t i = 0; i < wanted.size(); ++i) {
-      const Values found = Load(results[i], type_at(i));
-      const Values rounded = Load(Store(wanted[i], type_at(i)), type_at(i));
-      for (size_t j = 0; j < found.size(); ++j) {
-        c_.Expect(std::abs(found[j] - rounded[j]) <=
-                      tolerance * (0.1 + std::abs(rounded[j])),
-                  "a result on rows");
-      }
+      ExpectNear(Load(results[i], type_at(i)), Load(Store(wanted[i], type_at(i)), type_at(i)), tolerance);
+    }
+  }
+
+  void ExpectNear(const Values& found, const Values& wanted, double tolerance) {
+    for (size_t j = 0; j < found.size(); ++j) {
+      c_.Expect(std::abs(found[j] - wanted[j]) <= tolerance * (0.1 + std::abs(wanted[j])),
+                "a result on rows");
     }
   }
 
@@ -216,6 +264,7 @@ void CheckRowsAs(Case& c, FloatType type) {
   RowTrial<S> trial(c, type);
   trial.CheckDense();
   trial.CheckNormAndDropout();
+  trial.CheckCrossEntropy();
 }
 
 void CheckRows(Case& c) {

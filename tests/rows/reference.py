@@ -67,6 +67,27 @@ def dense(x, kernel, bias, grad, where, activation=None, transpose_kernel=False)
     return [_placed(result, chosen), _placed(inner @ weights.T, chosen), for_kernel, inner.sum(0)]
 
 
+def cross_entropy(
+    x, kernel, bias, labels, grad, where, transpose_kernel=False, label_smoothing=0, soft_cap=None
+):
+    """The losses, and the gradients for the first three."""
+    chosen = chosen_rows(x, where)
+    rows, weights = _wide(x)[chosen], _wide(kernel.T if transpose_kernel else kernel)
+    logits, slopes = rows @ weights + _wide(bias), 1
+    if soft_cap:
+        ratios = np.tanh(logits / soft_cap)
+        logits, slopes = soft_cap * ratios, 1 - ratios**2
+    logs = logits - logits.max(1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(1, keepdims=True))
+    target = np.full_like(logs, label_smoothing / logs.shape[1])
+    target[np.arange(len(logs)), labels[chosen]] += 1 - label_smoothing
+    losses = -np.sum(target * np.where(target, logs, 0), 1, keepdims=True)
+    inner = _wide(grad)[chosen, None] * (np.exp(logs) - target) * slopes
+    for_kernel = inner.T @ rows if transpose_kernel else rows.T @ inner
+    for_x = _placed(inner @ weights.T, chosen)
+    return [_placed(losses, chosen)[..., 0], for_x, for_kernel, inner.sum(0)]
+
+
 def norm(x, scale, offset, grad, where, centers, epsilon):
     """The same for a norm."""
     chosen = chosen_rows(x, where)

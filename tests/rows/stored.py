@@ -10,11 +10,14 @@ def results(x):
     # Each row of `signs` has a mean of 0 and a variance of 1, so every result is exact.
     signs = tf.where(x[..., None] > 1, [1.0, -1.0], [-1.0, 1.0])
     kernel, bias = tf.constant([[1.0, 2.0], [3.0, -4.0]]), tf.constant([0.5, 3.0])
-    with tf.GradientTape() as tape:
+    with tf.GradientTape(persistent=True) as tape:
         tape.watch([signs, kernel, bias])
         normed = layers.layer_norm(signs, bias, bias, epsilon=3.0, where=x >= 0)
         dropped = layers.dropout(normed, 0.5, [1, 2])
         result = tw.dense(dropped, kernel, bias, activation="relu", where=x >= 0)
-    gradients = tape.gradient(result, [signs, kernel, bias])
-    names = "dense", "dense_dinputs", "dense_dkernel", "dense_dbias"
-    return dict(zip(names, [result, *gradients], strict=True))
+        # The logits lie 800 apart, so their softmax is 0 and 1.
+        losses = tw.linear_cross_entropy(100 * signs, kernel, tf.cast(x > 2, tf.int32), where=x >= 0)
+        squares = losses * losses
+    gradients = tape.gradient(result, [signs, kernel, bias]), tape.gradient(squares, kernel)
+    names = "dense", "dense_dinputs", "dense_dkernel", "dense_dbias", "losses", "losses_dkernel"
+    return dict(zip(names, [result, *gradients[0], losses, gradients[1]], strict=True))

@@ -22,6 +22,12 @@ LAYERS = {
         [X, KERNEL, BIAS],
     ),
     "one tensor twice": (lambda a: tw.dense(a, a, activation="tanh"), [KERNEL]),
+    "cross-entropy": (
+        lambda x, kernel, bias: tw.linear_cross_entropy(
+            x, kernel, [[0, -100], [2, 1]], bias, where=MASK, label_smoothing=0.25, soft_cap=2
+        ),
+        [X, KERNEL, BIAS],
+    ),
     "layer norm": (lambda *a: layers.layer_norm(*a, epsilon=0.5, where=MASK), [X, SCALE, BIAS]),
     "rms norm": (lambda *a: layers.rms_norm(*a, epsilon=0.5, where=MASK), [X, SCALE]),
     "dropout": (lambda x: layers.dropout(x, 0.25, [1, 2], where=MASK), [X]),
@@ -29,7 +35,7 @@ LAYERS = {
 
 
 @pytest.fixture(params=LAYERS)
-def layer(request):
+def layer(request, small_blocks):
     """A curved function of the layer's result, and its inputs."""
     function, inputs = LAYERS[request.param]
     return lambda *a: tf.sin(function(*a)), inputs

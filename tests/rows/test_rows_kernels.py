@@ -60,6 +60,51 @@ def test_dense_with_random_arguments(seed, dtype):
     assert_close(found, wanted, TOLERANCES[dtype] * (30 if min(depth, units) < 8 else 1))
 
 
+def check_cross_entropy(rng, dtype, rows, depth, classes, where, **options):
+    """With a forward op before the gradient, and with the gradient in its place."""
+    sides = (classes, depth) if options.get("transpose_kernel") else (depth, classes)
+    x, kernel, bias = (
+        (rng.normal(size=shape) * scale).astype(dtype.as_numpy_dtype)
+        for shape, scale in [((*rows, depth), 1), (sides, 2 / np.sqrt(depth)), (classes, 1)]
+    )
+    labels = rng.integers(0, classes, rows)
+    grad = rng.normal(size=rows).astype(np.float64 if dtype == tf.float64 else np.float32)
+
+    def step(*inputs):
+        def loss(x, kernel, bias):
+            return tw.linear_cross_entropy(x, kernel, labels, bias, where=where, **options)
+
+        return with_gradients(loss, inputs, grad)
+
+    wanted = reference.cross_entropy(x, kernel, bias, labels, grad, where, **options)
+    for run in step, tf.function(step, autograph=False):
+        found = run(*map(tf.constant, (poisoned(x, where), kernel, bias)))
+        assert_close(found, wanted, 5 * TOLERANCES[dtype])
+
+
+@hypothesis.settings(max_examples=60)
+@cases
+def test_cross_entropy_with_random_arguments(seed, dtype):
+    rng = np.random.default_rng(seed)
+    count, depth, classes = random_sides(rng, 3, 2e7)
+    rows, where = random_rows(rng, min(count, 200_000 // classes))
+    options = {
+        "transpose_kernel": rng.random() < 0.5,
+        "label_smoothing": rng.choice([0, 0.125]),
+        "soft_cap": rng.choice([None, 3.0]),
+    }
+    check_cross_entropy(rng, dtype, rows, depth, classes, where, **options)
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
+@pytest.mark.parametrize(
+    ("rows", "classes", "transposes"), [(1200, 2100, False), (1200, 2100, True), (5, 300_001, True)]
+)
+def test_cross_entropy_over_several_tiles(dtype, rows, classes, transposes):
+    where, rng = np.arange(rows) % 10 > 0, np.random.default_rng(0)
+    check_cross_entropy(rng, dtype, [rows], 5, classes, where, transpose_kernel=transposes)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("activation", reference.ACTIVATIONS)
 def test_an_activation_over_its_whole_range(activation, dtype):

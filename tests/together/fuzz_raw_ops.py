@@ -40,10 +40,12 @@ def attention_shape(rng, name, common):
     return special.get(name, [batch, length, 2, 2 if name == "statistics" else depth])
 
 
-def row_shape(name, common):
+def row_shape(op, name, common):
     """The same for the ops on rows."""
     *rows, depth = common or [2]
-    special = {"where": rows, "kernel": [depth, depth], "seed": [2]}
+    special = {"where": rows, "kernel": [depth, depth], "seed": [2], "labels": rows}
+    if "CrossEntropy" in op.name:
+        special |= {"grad": rows, "statistics": [*rows, 2]}
     return special.get(name, [depth] if name in ("bias", "scale", "offset") else [*rows, depth])
 
 
@@ -55,11 +57,12 @@ def random_call(rng, op):
 
     def make(arg):
         own = tf.as_dtype(arg.type) if arg.type else dtype
+        own = tf.float32 if arg.type_attr == "W" and rng.random() < 0.7 else own
         may_fit = own not in (tf.string, tf.qint8)
         if "Attention" in op.name and may_fit and rng.random() < 0.97:
             return tf.ones(attention_shape(rng, arg.name, common), own)
         if op.input_arg[0].name == "inputs" and may_fit and rng.random() < 0.9:
-            return tf.ones(row_shape(arg.name, common), own)
+            return tf.ones(row_shape(op, arg.name, common), own)
         return random_tensor(rng, arg, own, common)
 
     shared_length = rng.choice([0, 1, 1, 1, 2, 3])
@@ -86,6 +89,8 @@ def random_call(rng, op):
         attrs[attr.name] = str(rng.choice([*names, "?"]))
     for attr in (attr for attr in op.attr if attr.type == "float"):
         attrs[attr.name] = float(rng.choice([0, 0, 0, 0.5, 0.5, 1, -1, np.nan]))
+    if op.name == "TfWhere>LinearCrossEntropy":
+        attrs["W"] = tf.float32 if rng.random() < 0.7 else tf.float64
     return inputs, attrs
 
 

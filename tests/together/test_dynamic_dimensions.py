@@ -66,6 +66,9 @@ CASES = {
         *[x[:, :, None, None]] * 3, tf.reduce_sum(x, 0) / 9, x[:, None, None]
     ),
     "dense": lambda x: tw.dense(x, tf.eye(3, dtype=x.dtype) + 1, activation="tanh"),
+    "linear_cross_entropy": lambda x: tw.linear_cross_entropy(
+        x, tf.eye(3, dtype=x.dtype), tf.argmin(x, 1), where=x[:, 0]
+    ),
     "dense with a mask": lambda x: tw.dense(x[None], tf.eye(3, dtype=x.dtype), where=x[None, :, 0]),
     "dense with dynamic units": lambda x: tw.dense(x, x, x[:, 0], transpose_kernel=True),
     "dense with a dynamic depth": lambda x: tw.dense(tf.transpose(x), x, where=[1, 0, 1]),

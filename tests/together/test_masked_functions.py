@@ -21,6 +21,7 @@ ROW_BY_ROW = {
     "variance": lambda rows: rows * tw.reduce_variance(rows, 1, True, where=rows < 1),
     "attention": lambda rows: attend(rows[:, :, None, None])[:, :, 0, 0],
     "dense": lambda rows: tw.dense(rows, X[:3], X[3], activation="gelu"),
+    "cross-entropy": lambda rows: tw.linear_cross_entropy(rows, X[:3], tf.argmin(rows, 1)),
     "masked dense": lambda rows: tw.dense(rows, X[:3], where=rows[:, 0] > 0),
 }
 ACROSS_ROWS = {

@@ -407,3 +407,19 @@ def test_dense(dynamic):
         return [*(one(keep, **each) for each in options), one(None)]
 
     check(function, expected, *calls, dynamic=dynamic, compare=assert_close)
+
+
+@pytest.mark.parametrize("classes", [4, 600])
+def test_linear_cross_entropy(classes):
+    rng = np.random.default_rng(0)
+    x, kernel, bias = (rng.normal(size=s).astype("f4") for s in [(2, 5, 6), (6, classes), classes])
+    labels = rng.integers(-classes, classes, (2, 5), np.int32)
+
+    def function(x, labels):
+        return [tw.linear_cross_entropy(x, kernel, labels, bias, where=labels >= 0)]
+
+    def expected(x, labels):
+        found = rows_reference.cross_entropy(x, kernel, bias, labels, 0 * labels, labels >= 0)
+        return [np.float32(found[0])]
+
+    check(function, expected, (x, labels), dynamic=2, compare=assert_close)

@@ -9,7 +9,15 @@
 
 namespace tf_where {
 
-enum class RowPass : uint8_t { kDense, kDenseGrad, kNorm, kNormGrad, kDropout };
+enum class RowPass : uint8_t {
+  kDense,
+  kDenseGrad,
+  kNorm,
+  kNormGrad,
+  kDropout,
+  kCrossEntropy,
+  kCrossEntropyGrad
+};
 
 enum class Activation : uint8_t {
   kNone,
@@ -29,7 +37,11 @@ enum RowInput : uint8_t {
   kSeed = 2,
   kShifts = 3,    // Its bias, or its offset.
   kIncoming = 4,  // Of a gradient: that of the result.
-  kSlopes = 5
+  kSlopes = 5,
+  // Of a cross-entropy, and then of its gradient.
+  kLabels = 4,
+  kForLosses = 5,
+  kStatistics = 6
 };
 
 // Those of their outputs. A gradient has one for each input that has values.
@@ -38,12 +50,18 @@ enum RowOutput : uint8_t {
   kNewSlopes = 1,
   kForInputs = 0,
   kForWeights = 1,
-  kForShifts = 2
+  kForShifts = 2,
+  // Of a cross-entropy, and then of its gradient.
+  kPredictions = 1,
+  kNewStatistics = 2,
+  kLateResult = 3,
+  kLatePredictions = 4
 };
 
 // What is known before any value is. XLA passes its bytes as a list of int64.
 struct RowPlan {
   bool Has(RowInput place) const { return (used_inputs >> place & 1) != 0; }
+  bool is_cross_entropy() const { return pass >= RowPass::kCrossEntropy; }
 
   RowPass pass = RowPass::kDense;
   FloatType type = FloatType::kFloat32;
@@ -56,8 +74,10 @@ struct RowPlan {
   uint8_t unused = 0;  // So that no byte is undefined.
   int64_t rows = 0;
   int64_t depth = 0;  // Of a row of the inputs.
-  int64_t width = 0;  // Of a row of a dense layer's result.
+  int64_t width = 0;  // Of a row of a dense layer's result, or of logits.
   double epsilon = 0;
+  double smoothing = 0;
+  double soft_cap = 0;  // 0 for none.
   // An element is dropped if a uniform 32-bit number is below this.
   int64_t drop_below = 0;
 };

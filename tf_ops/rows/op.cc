@@ -82,8 +82,9 @@ class RowKernel : public OpKernel {
       inputs[kChoices] = expanded.data();
     }
     const KeepDenormals keep;
-    cpu::RunOnRows({plan, inputs.data(), outputs.data()}, device.workers());
-    return absl::OkStatus();
+    const auto error =
+        cpu::RunOnRows({plan, inputs.data(), outputs.data()}, device.workers());
+    return error ? absl::InvalidArgumentError(*error) : absl::OkStatus();
   }
 
   RowSpec spec_;
@@ -121,6 +122,26 @@ centers: Whether the mean is subtracted first: a layer norm, and not an RMS norm
 epsilon: It is added to the mean square, under the root.
 )doc";
 
+constexpr char kCrossEntropyDoc[] = R"doc(kernel: Has the shape [depth, classes].
+bias: Has the shape [classes].
+labels: Has the shape [...]. That of a selected row must be one of the classes.
+result: The cross-entropy of each row.
+predictions: For each row, the first class with the greatest logit.
+statistics: Has the shape [..., 2]: a row's greatest logit, and the logarithm of
+  the sum of the exponentials after that is subtracted. It has no gradient.
+W: The dtype of the losses: float64 if T is, and otherwise float32.
+num_biases: The length of `bias`.
+transpose_kernel: Whether `kernel` has the shape [classes, depth] instead.
+label_smoothing: The share of the target that is spread over all classes.
+soft_cap: Unless it is 0, logits become soft_cap * tanh(logits / soft_cap).
+)doc";
+
+constexpr char kProductGradientsDoc[] = R"doc(dkernel: The gradient for `kernel`.
+dbias: The gradient for `bias`.
+num_dinputs: The length of `dinputs`.
+num_dkernels: The length of `dkernel`.
+)doc";
+
 constexpr char kGradientDoc[] = R"doc(grad: The gradient for the result.
 dinputs: The gradient for `inputs`.
 )doc";
@@ -136,11 +157,30 @@ dinputs: The gradient for `inputs`.
       .Attr("num_masks: int >= 0")                \
       .SetShapeFn(RowShape<pass>)
 
-#define TF_WHERE_DEFINE_DENSE(name, pass) \
+#define TF_WHERE_DEFINE_PRODUCT(name, pass) \
   TF_WHERE_DEFINE_ON_ROWS(name, pass)     \
       .Input("kernel: T")                 \
       .Input("bias: num_biases * T")      \
-      .Attr("num_biases: int >= 0")       \
+      .Attr("num_biases: int >= 0")
+
+// No defaults: a SavedModel strips them, and its loader then counts none.
+#define TF_WHERE_PRODUCT_GRADIENTS() \
+    Output("dinputs: num_dinputs * T") \
+    .Output("dkernel: num_dkernels * T") \
+    .Output("dbias: num_biases * T") \
+    .Attr("num_dinputs: int >= 0") \
+    .Attr("num_dkernels: int >= 0")
+
+#define TF_WHERE_DEFINE_CROSS_ENTROPY(name, pass) \
+  TF_WHERE_DEFINE_PRODUCT(name, pass)     \
+      .Input("labels: int64") \
+      .Attr("W: {float, double}") \
+      .Attr("transpose_kernel: bool = false") \
+      .Attr("label_smoothing: float = 0") \
+      .Attr("soft_cap: float = 0")
+
+#define TF_WHERE_DEFINE_DENSE(name, pass) \
+  TF_WHERE_DEFINE_PRODUCT(name, pass)     \
       .Attr("num_slopes: int >= 0 = 0")   \
       .Attr("activation: string = ''")    \
       .Attr("transpose_kernel: bool = false")
@@ -165,18 +205,31 @@ TF_WHERE_DEFINE_DENSE("TfWhere>Dense", RowPass::kDense)
 TF_WHERE_DEFINE_DENSE("TfWhere>DenseGrad", RowPass::kDenseGrad)
     .Input("grad: T")
     .Input("slopes: num_slopes * T")
-    .Output("dinputs: num_dinputs * T")
-    .Output("dkernel: num_dkernels * T")
-    .Output("dbias: num_biases * T")
-    // No defaults: a SavedModel strips them, and its loader then counts none.
-    .Attr("num_dinputs: int >= 0")
-    .Attr("num_dkernels: int >= 0")
+    .TF_WHERE_PRODUCT_GRADIENTS()
     .Doc(absl::StrCat("The gradients of TfWhere>Dense.", kSharedDoc, kDenseDoc,
-                      kGradientDoc,
-                      R"doc(dkernel: The gradient for `kernel`.
-dbias: The gradient for `bias`.
-num_dinputs: The length of `dinputs`.
-num_dkernels: The length of `dkernel`.
+                      kGradientDoc, kProductGradientsDoc));
+
+TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropy", RowPass::kCrossEntropy)
+    .Output("result: W")
+    .Output("predictions: int64")
+    .Output("statistics: W")
+    .Doc(absl::StrCat(
+        "The softmax cross-entropy of inputs @ kernel + bias, for the selected rows.",
+        kSharedDoc, kCrossEntropyDoc));
+
+TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropyGrad", RowPass::kCrossEntropyGrad)
+    .Input("grad: W")
+    .Input("statistics: num_statistics * W")
+    .TF_WHERE_PRODUCT_GRADIENTS()
+    .Output("result: num_results * W")
+    .Output("predictions: num_results * int64")
+    .Attr("num_statistics: int >= 0")
+    .Attr("num_results: int >= 0")
+    .Doc(absl::StrCat("The gradients of TfWhere>LinearCrossEntropy.", kSharedDoc, kCrossEntropyDoc,
+                      kGradientDoc, kProductGradientsDoc,
+                      R"doc(num_statistics: The length of `statistics`.
+num_results: The length of `result` and of `predictions`. With no statistics,
+  the op does the work of the forward one too, and can stand in for it.
 )doc"));
 
 TF_WHERE_DEFINE_NORM("TfWhere>Norm", RowPass::kNorm)

@@ -32,6 +32,10 @@ Signature SignatureOf(const RowPlan& plan) {
   const RowTensor slopes = {"slopes", "*n", "num_slopes"};
   const RowTensor scale = {"scale", "k", "num_scales"};
   const RowTensor offset = {"offset", "k", "num_offsets"};
+  const RowTensor labels = {"labels", "*"};
+  const RowTensor dinputs = {"dinputs", "*k", "num_dinputs"};
+  const RowTensor dkernel = {"dkernel", kernel.labels, "num_dkernels"};
+  const RowTensor dbias = {"dbias", "n", bias.count};
   switch (plan.pass) {
     case RowPass::kDense:
       return {
@@ -39,9 +43,17 @@ Signature SignatureOf(const RowPlan& plan) {
     case RowPass::kDenseGrad:
       return {"dense",
               {inputs, where, kernel, bias, {"grad", "*n"}, slopes},
-              {{"dinputs", "*k", "num_dinputs"},
-               {"dkernel", kernel.labels, "num_dkernels"},
-               {"dbias", "n", bias.count}}};
+              {dinputs, dkernel, dbias}};
+    case RowPass::kCrossEntropy:
+      return {"linear_cross_entropy",
+              {inputs, where, kernel, bias, labels},
+              {{"result", "*"}, {"predictions", "*"}, {"statistics", "*2"}}};
+    case RowPass::kCrossEntropyGrad:
+      return {"linear_cross_entropy",
+              {inputs, where, kernel, bias, labels, {"grad", "*"},
+               {"statistics", "*2", "num_statistics"}},
+              {dinputs, dkernel, dbias, {"result", "*", "num_results"},
+               {"predictions", "*", "num_results"}}};
     case RowPass::kNorm:
       return {"norm", {inputs, where, scale, offset}, {{"result", "*k"}}};
     case RowPass::kNormGrad:
@@ -78,6 +90,8 @@ class Sizes {
                       Merge);
   }
 
+  int64_t width() const { return letters_.at('n'); }
+
   // Nothing if the rank is not known.
   std::optional<std::vector<int64_t>> Of(const RowTensor& tensor) const {
     auto dims = tensor.has_rows() ? rows_ : std::vector<int64_t>();
@@ -109,7 +123,8 @@ class Sizes {
 }  // namespace
 
 absl::Status RowSpec::ReadTensors(const GetAttr& get) {
-  if (pass() == RowPass::kDense || pass() == RowPass::kDenseGrad)
+  if (pass() == RowPass::kDense || pass() == RowPass::kDenseGrad ||
+ plan_.is_cross_entropy())
     TF_RETURN_IF_ERROR(get("transpose_kernel", &plan_.transposes_kernel));
   const Signature signature = SignatureOf(plan_);
   function_ = signature.function;
@@ -137,19 +152,41 @@ absl::Status RowSpec::ReadTensors(const GetAttr& get) {
   return ReadOptions(get);
 }
 
+absl::Status RowSpec::Require(bool holds, absl::string_view remedy) const {
+  return holds ? absl::OkStatus()
+               : absl::InvalidArgumentError(
+                     absl::StrCat(function_, ": ", remedy));
+}
+
+absl::Status RowSpec::ReadLossOptions(const GetAttr& get) {
+  tensorflow::DataType wide;
+  float smoothing = 0;
+  float cap = 0;
+  TF_RETURN_IF_ERROR(get("W", &wide));
+  TF_RETURN_IF_ERROR(get("label_smoothing", &smoothing));
+  TF_RETURN_IF_ERROR(get("soft_cap", &cap));
+  plan_.smoothing = smoothing;
+  plan_.soft_cap = cap;
+  TF_RETURN_IF_ERROR(Require(smoothing >= 0 && smoothing <= 1,
+                             "pass a label_smoothing from 0 to 1."));
+  TF_RETURN_IF_ERROR(Require(cap >= 0 && std::isfinite(cap),
+                             "pass a finite soft_cap of at least 0."));
+  TF_RETURN_IF_ERROR(
+      Require(!plan_.Has(kStatistics) || plan_.used_outputs >> kLateResult == 0,
+              "a gradient that is given statistics has no results."));
+  return Require(tensorflow::DataTypeSize(wide) == SumWidthOf(plan_.type),
+                 "pass float32 as W, or float64 if inputs is.");
+}
+
 absl::Status RowSpec::ReadOptions(const GetAttr& get) {
-  const auto require = [&](bool holds, absl::string_view remedy) {
-    return holds ? absl::OkStatus()
-                 : absl::InvalidArgumentError(
-                       absl::StrCat(function_, ": ", remedy));
-  };
   tensorflow::DataType dtype;
   TF_RETURN_IF_ERROR(get("T", &dtype));
   plan_.type = FloatTypeOf(dtype);
+  if (plan_.is_cross_entropy()) return ReadLossOptions(get);
   if (pass() == RowPass::kDropout) {
     float rate = 0;
     TF_RETURN_IF_ERROR(get("rate", &rate));
-    TF_RETURN_IF_ERROR(require(rate >= 0 && rate < 1,
+    TF_RETURN_IF_ERROR(Require(rate >= 0 && rate < 1,
                                "pass a rate of at least 0, and less than 1."));
     plan_.drop_below = std::llround(std::ldexp(static_cast<double>(rate), 32));
     return absl::OkStatus();
@@ -160,8 +197,8 @@ absl::Status RowSpec::ReadOptions(const GetAttr& get) {
     TF_RETURN_IF_ERROR(get("epsilon", &epsilon));
     TF_RETURN_IF_ERROR(get("W", &dtype));
     plan_.epsilon = epsilon;
-    TF_RETURN_IF_ERROR(require(epsilon >= 0, "pass an epsilon of at least 0."));
-    return require(
+    TF_RETURN_IF_ERROR(Require(epsilon >= 0, "pass an epsilon of at least 0."));
+    return Require(
         !(plan_.Has(kWeights) || plan_.Has(kShifts)) ||
             tensorflow::DataTypeSize(dtype) == SumWidthOf(plan_.type),
         "pass scale and offset as float32, or as float64 if inputs is.");
@@ -173,22 +210,23 @@ absl::Status RowSpec::ReadOptions(const GetAttr& get) {
   TF_RETURN_IF_ERROR(get("activation", &name));
   const auto* found = std::find(std::begin(kNames), std::end(kNames), name);
   TF_RETURN_IF_ERROR(
-      require(found != std::end(kNames),
+      Require(found != std::end(kNames),
               absl::StrCat("activation is '", name, "'. Pass one of '",
                            absl::StrJoin(kNames, "', '"), "'.")));
   plan_.activation = static_cast<Activation>(found - kNames);
-  return require(
+  return Require(
       pass() == RowPass::kDense || name.empty() || plan_.Has(kSlopes),
       "the gradient of an activation needs its slopes.");
 }
 
 absl::Status RowSpec::Refuse(const Shapes& inputs, int input) const {
   const RowTensor& tensor = inputs_[input];
+  const char* width = plan_.is_cross_entropy() ? "classes" : "units";
   std::vector<std::string> wanted;
   for (const char label : tensor.labels) {
     wanted.emplace_back(label == '*'   ? "..."
                         : label == 'k' ? "depth"
-                        : label == 'n' ? "units"
+                        : label == 'n' ? width
                                        : "2");
   }
   return absl::InvalidArgumentError(absl::StrCat(
@@ -199,6 +237,8 @@ absl::Status RowSpec::Refuse(const Shapes& inputs, int input) const {
       tensor.is_mask()
           ? ". Pass an entry for each row: with the rank of inputs less one, "
             "or with a last dimension of 1."
+      : tensor.labels == "*"
+          ? ". Pass it with the shape of inputs, less the last dimension."
           : absl::StrCat(". Pass it as [", absl::StrJoin(wanted, ", "), "].")));
 }
 
@@ -207,6 +247,9 @@ absl::Status RowSpec::Infer(const Shapes& inputs, Shapes* outputs) const {
   for (int i = 0; i < static_cast<int>(inputs.size()); ++i) {
     if (!sizes.Add(inputs_[i], inputs[i])) return Refuse(inputs, i);
   }
+  TF_RETURN_IF_ERROR(
+      Require(!plan_.is_cross_entropy() || sizes.width() != 0,
+              "kernel has no classes. Pass one or more."));
   outputs->assign(outputs_.size(), {});
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (const auto dims = sizes.Of(outputs_[i]))

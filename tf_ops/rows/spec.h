@@ -20,7 +20,8 @@ namespace tf_where {
 // In the order of RowPass.
 inline constexpr const char* kRowOps[] = {"TfWhere>Dense", "TfWhere>DenseGrad",
                                           "TfWhere>Norm", "TfWhere>NormGrad",
-                                          "TfWhere>Dropout"};
+                                          "TfWhere>Dropout", "TfWhere>LinearCrossEntropy",
+"TfWhere>LinearCrossEntropyGrad"};
 
 // An input or an output.
 struct RowTensor {
@@ -71,6 +72,8 @@ class RowSpec {
 
   absl::Status ReadTensors(const GetAttr& get);
   absl::Status ReadOptions(const GetAttr& get);
+  absl::Status ReadLossOptions(const GetAttr& get);
+  absl::Status Require(bool holds, absl::string_view remedy) const;
   absl::Status Refuse(const Shapes& inputs, int input) const;
 
   RowPlan plan_;

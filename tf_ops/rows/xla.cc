@@ -33,6 +33,7 @@ class RowDims {
 
   const Dims& rows() const { return rows_; }
   const Dim& depth() const { return letters_.at('k'); }
+  const Dim& width() const { return letters_.at('n'); }
   Dims Of(const RowTensor& tensor) const {
     Dims dims = tensor.has_rows() ? rows_ : Dims();
     for (const char label : tensor.last()) dims.push_back(letters_.at(label));
@@ -126,6 +127,11 @@ class RowLowering : public Lowering {
           " size of inputs may not depend on the data. Give it a static "
           "size."));
     }
+    if (kPass >= RowPass::kCrossEntropy && all.width().is_dynamic()) {
+      return absl::InvalidArgumentError(
+          "linear_cross_entropy: under XLA, the number of classes may not "
+          "depend on the data. Give kernel a static size.");
+    }
 
     std::vector<XlaOp> operands;
     for (int i = 0; i < ctx->num_inputs(); ++i) {
@@ -168,7 +174,7 @@ bool LowerRowOps() {
 
 const bool kRowOpsAreLowered =
     LowerRowOps<RowPass::kDense, RowPass::kDenseGrad, RowPass::kNorm,
-                RowPass::kNormGrad, RowPass::kDropout>();
+                RowPass::kNormGrad, RowPass::kDropout, RowPass::kCrossEntropy, RowPass::kCrossEntropyGrad>();
 
 }  // namespace
 }  // namespace tf_where

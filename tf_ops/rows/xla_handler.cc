@@ -10,9 +10,9 @@ namespace {
 absl::Status Run(const HandlerCall& call) {
   RowPlan plan;
   std::memcpy(static_cast<void*>(&plan), call.parameters.data(), sizeof(plan));
-  cpu::RunOnRows({plan, call.operands.data(), call.results.data()},
+  const auto error = cpu::RunOnRows({plan, call.operands.data(), call.results.data()},
                  call.workers);
-  return absl::OkStatus();
+  return error ? absl::InvalidArgumentError(*error) : absl::OkStatus();
 }
 
 const Handler<Run> kRows(kRowsHandler);

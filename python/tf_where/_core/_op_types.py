@@ -62,5 +62,8 @@ def makes_values_to_size(op_type: str) -> bool:
 
 # How the names of ops start that take their weights whole.
 WEIGHTED = tuple(
-    named("BatchMatMul BiasAdd Conv Depthwise Einsum MatMul TfWhere>Dense TfWhere>Norm")
+    named("""
+        BatchMatMul BiasAdd Conv Depthwise Einsum MatMul TfWhere>Dense TfWhere>LinearCrossEntropy
+        TfWhere>Norm
+    """)
 )

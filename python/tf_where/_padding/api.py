@@ -1,24 +1,33 @@
-"""Leaves the padding out of a model's call, and gives back what its loss turns out to read."""
+"""Leaves the padding out of a model's call, and computes what its loss turns out to read."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
 import tensorflow as tf
 
 from tf_where._core import _backend, _tf_private
-from tf_where._padding import demands, rows
+from tf_where._padding import demands, heads, rows
 from tf_where._padding.demands import Demands
 from tf_where._padding.facts import Facts
+from tf_where._padding.heads import Heads
 from tf_where._padding.packing import Layout, Packed, Packing, grid_of
 from tf_where._padding.rewrite import Rewrite
 from tf_where._padding.rows import Demand, Factor, Rows
+from tf_where._padding.steps import Step
 from tf_where._padding.zeros import Zeros
 from tf_where._select.api import batch_select
 
 _T = TypeVar("_T")
 # A head that ends in one of these gives at the padding what that makes of zeros.
 _HEADS = "Exp", "LogSoftmax", "Sigmoid", "Softmax", "Softplus"
+
+
+def warn_of(error: Exception) -> None:
+    """For a graph that could not be rewritten. Its old ops still give the stock values."""
+    message = f"tf_where: this trace computes every token, since reading it raised {error!r:.200}."
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 @dataclasses.dataclass
@@ -46,10 +55,18 @@ class Output:
 
 
 class Skipping:
-    """One call of a model in a graph. Make it before the call, and then use `plan` and `apply`."""
+    """One call of a model in a graph. Make it before the call.
+
+    Then `plan` and `apply` leave out its padding. With or without those, `follow` runs its loss.
+
+    Attributes:
+        facts: What is known of the call's tensors.
+        heads: The products behind its logits.
+    """
 
     def __init__(self) -> None:
         self.facts = Facts()
+        self.heads = Heads(self.facts)
         self._start = _tf_private.number_now()
         self._zeros, self._packing = Zeros(self.facts), Packing(self.facts)
         is_static = _tf_private.is_tracing_for_xla() or _tf_private.is_tracing_for_vectorized_map()
@@ -68,7 +85,7 @@ class Skipping:
             others: Further results, such as added losses. They are needed whole.
             has_loss: Whether `follow` may be called.
         """
-        facts, ops = self.facts, self._ops_since(self._start)
+        facts, ops = self.facts, self._prepared_ops(self._start)
         self._outputs, sources = outputs, []
         for each in outputs:
             found = next(demands.paddings(facts, self._zeros, each.tensor), None)
@@ -96,7 +113,7 @@ class Skipping:
 
     def apply(self, plan: Demands) -> Callable[[tf.Tensor], tf.Tensor]:
         """Adds the new ops. The function gives the new tensor for each one that `plan` got."""
-        rewrite = self._rewrite(plan, [tensor for tensor, _ in self._roots])
+        rewrite = self._rewrite(plan, [tensor for tensor, _ in self._roots], {})
         results: dict[str, tf.Tensor] = {}
         for each in self._outputs:
             for old in each.tensors if each.shown else ():
@@ -111,6 +128,8 @@ class Skipping:
                 new = results[old.name] = tf.identity(new)
                 new.set_shape(old.shape)
                 self.facts.stand_for(new, old)
+                if each.wanted is not None:
+                    self.heads.stand_for(new, old, rewrite.batch)
                 self._results[new.name] = each
                 if self._packed is not None and packed is not None:
                     self._packed[new.name] = packed
@@ -132,16 +151,34 @@ class Skipping:
         return tf.cast(fill, tensor.dtype)
 
     def follow(self, read: Callable[[], _T]) -> tuple[_T, bool]:
-        """Runs a loss or metrics on the new outputs, and has the call compute what they read.
+        """Runs a loss or metrics on the outputs, and has the call compute what they read.
+
+        A sparse cross-entropy and an argmax then come from the product behind their logits.
 
         Returns:
             The result of `read`, and whether it reads all the padding of an output.
         """
         start = _tf_private.number_now()
         result = read()
+        try:
+            return self._follow(start, result)
+        except Exception as error:
+            warn_of(error)
+            for each in self._outputs:
+                self._want(each, tf.ones([1, 1], tf.bool))
+            return result, False
+
+    def _want(self, output: Output, more: tf.Tensor) -> None:
+        if output.wanted is not None:
+            (before,) = output.wanted.op.inputs
+            _tf_private.reroute([output.wanted.op], before, before | more)
+
+    def _follow(self, start: int, result: _T) -> tuple[_T, bool]:
+        if not self._results and not any(op.type in (heads.LOSS, "ArgMax") for op in self._ops(start)):
+            return result, False
         flat = tf.nest.flatten(result)
         own = [each for each in flat if getattr(each, "graph", None) is self.facts.graph]
-        ops = self._ops_since(start)
+        ops = self._prepared_ops(start)
         plan = Demands(self.facts, self._zeros, ops, [(each, {}) for each in own], True)
         reads_all = False
         for name, output in self._results.items():
@@ -153,9 +190,11 @@ class Skipping:
                 reads_all |= tokens is None
             else:
                 more = self._packing.kept(Layout(grid, tokens))
-            (before,) = output.wanted.op.inputs
-            _tf_private.reroute([output.wanted.op], before, before | more)
-        rewrite = self._rewrite(plan, own)
+            self._want(output, more)
+        substitutes = self.heads.substitutes(plan, own)
+        if not self._results and not substitutes:
+            return result, False
+        rewrite = self._rewrite(plan, own, substitutes)
         new = {id(each): rewrite.batch(each) for each in own}
         return tf.nest.pack_sequence_as(result, [new.get(id(each), each) for each in flat]), reads_all
 
@@ -163,10 +202,14 @@ class Skipping:
         assert output.shown is not None
         return Layout(grid_of(self.facts.dims(output.tensor)), output.shown)
 
-    def _rewrite(self, plan: Demands, roots: list[tf.Tensor]) -> Rewrite:
-        return Rewrite(self.facts, self._packing, plan, roots, self._packed)
+    def _rewrite(
+        self, plan: Demands, roots: list[tf.Tensor], substitutes: dict[Step, heads.Substitute]
+    ) -> Rewrite:
+        return Rewrite(self.facts, self._packing, plan, roots, self._packed, substitutes)
 
-    def _ops_since(self, start: int) -> list[tf.Operation]:
-        ops = [op for op in self.facts.graph.get_operations() if _tf_private.number_of(op) > start]
-        self.facts.free_shapes(ops)
+    def _ops(self, start: int) -> list[tf.Operation]:
+        return [op for op in self.facts.graph.get_operations() if _tf_private.number_of(op) > start]
+
+    def _prepared_ops(self, start: int) -> list[tf.Operation]:
+        self.facts.free_shapes(ops := self._ops(start))
         return ops

@@ -20,6 +20,7 @@ from tf_where._padding.dims import UNKNOWN, Dim, Entries, broadcast, integers
 Carried = dict[int, int]
 
 ROW_LAYERS = named("TfWhere>Dense TfWhere>Norm TfWhere>Dropout")
+LOSS = "TfWhere>LinearCrossEntropy"
 PRODUCTS = named("BatchMatMulV2 BatchMatMulV3 Einsum MatMul")
 RESHAPES = named("ExpandDims Reshape Squeeze")
 # No stand-in for an unread element keeps Acosh finite along with the others.
@@ -207,6 +208,12 @@ def _row_layer(o: Operands) -> list[Carried]:
     return [leading, *(_all_but(min(len(each), o.rank - 1), ()) for each in masks)]
 
 
+def _cross_entropy(o: Operands) -> list[Carried]:
+    rows, masks = _all_but(o.rank, ()), o.op.get_attr("num_masks")
+    of_masks = [_all_but(min(len(each), o.rank), ()) for each in o.dims[1 : 1 + masks]]
+    return [rows, *of_masks, *({} for _ in o.dims[1 + masks : -1]), rows]
+
+
 def _where(entries: Entries, size: int, step: int = 1) -> Carried:
     """The axes for which a list has only this number, with `step` entries for each axis."""
     sizes = [each.size for each in entries or ()]
@@ -245,6 +252,7 @@ _RULES: dict[str, Callable[[Operands], list[Carried]]] = {
     "Split": lambda o: [{}, _along(0, 1)(o)],
     "SplitV": lambda o: [_along(2)(o)],
     "StridedSlice": lambda o: [slice_parts(o)[0]],
+    LOSS: _cross_entropy,
     "Tile": lambda o: [_where(o.entries[1], 1)],
     "Transpose": lambda o: [dict(enumerate(i % o.rank for i in integers(o.entries[1]) or ()))],
     "Unpack": lambda o: [_reduced(o, {o.op.get_attr("axis") % (o.rank + 1)}, o.rank + 1)],

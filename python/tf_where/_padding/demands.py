@@ -204,6 +204,10 @@ class Demands:
         elif step.kind.startswith("TfWhere>Masked") and "Reduce" in step.kind:
             for axis in set(range(1, step.inputs[0].shape.rank or 0)) - wanted[0].keys():
                 yield 0, axis, rows.within(EVERY_TOKEN, found.mask_of_reduction(step, axis))
+        elif step.kind == axes.LOSS and step.op.get_attr("num_masks"):
+            for axis in step.axes[0].keys() - {0}:
+                factors = found.of_input(step, 1, axis)
+                yield 0, axis, rows.within(demand.get(axis, EVERY_TOKEN), factors)
         elif step.kind == "StridedSlice" and step.operands and step.axes[0].get(0) == 0:
             for axis, picks in axes.slice_parts(step.operands)[1].items():
                 yield 0, axis, frozenset(Term(position=each) for each in picks)

@@ -14,6 +14,7 @@ from tf_where._padding import attention, axes, dims, rows
 from tf_where._padding.attention import Attention
 from tf_where._padding.demands import Demands
 from tf_where._padding.facts import Facts
+from tf_where._padding.heads import Substitute
 from tf_where._padding.packing import Grid, Layout, Packed, Packing, grid_of
 from tf_where._padding.rows import Demand
 from tf_where._padding.steps import Step
@@ -48,8 +49,10 @@ class Rewrite:
         demands: Demands,
         roots: list[tf.Tensor],
         given: dict[str, Packed] | None,
+        substitutes: dict[Step, Substitute],
     ) -> None:
         """`given` has the packed values of earlier tensors. It is None if nothing may be packed."""
+        self._substitutes = substitutes
         self._facts, self._packing, self._demands = facts, packing, demands
         self._given = set(given or ())
         self.packed = dict(given or {})
@@ -103,7 +106,7 @@ class Rewrite:
 
     def _can_pack(self, step: Step) -> bool:
         result = step.outputs[0]
-        if 1 not in self._demands.of_step[step] or result.shape[1] == 1:
+        if 1 not in self._demands.of_step[step] or result.shape[1] == 1 or step in self._substitutes:
             return False
         if isinstance(step, Attention):
             return self._has_segments(step)
@@ -114,7 +117,8 @@ class Rewrite:
         leading = [(each.get(0), each.get(1)) for each in step.axes]
         is_rowwise = (0, 1) in leading and set(leading) <= {(0, 1), (None, None)}
         if step.kind.startswith("TfWhere>") and step.kind not in axes.ROW_LAYERS:
-            return is_rowwise and leading[1] == (0, 1)
+            has_mask = step.kind != axes.LOSS or step.op.get_attr("num_masks")
+            return is_rowwise and (not has_mask or leading[1] == (0, 1))
         return is_rowwise and step.kind != "BroadcastTo"
 
     def _has_segments(self, step: Attention) -> bool:
@@ -168,6 +172,10 @@ class Rewrite:
             for old, new in zip(step.outputs, results, strict=True):
                 new.set_shape([1, None, *old.shape[2:]])
                 self.packed[old.name] = Packed(layout, new)
+        elif step in self._substitutes:
+            old, demand = step.outputs[0], self._demands.of_step[step]
+            where = self.is_read(old, demand) if demand else None
+            self._store(old, self._substitutes[step](self.batch, where))
         elif not step.op.outputs:
             for each in step.inputs:
                 _tf_private.reroute([step.op], each, self.batch(each))

@@ -1,8 +1,9 @@
-"""`dense`."""
+"""`dense` and `linear_cross_entropy`."""
 
+import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _operands, _public
+from tf_where._core import _dtypes, _operands, _public
 from tf_where._core._types import TensorLike
 from tf_where._rows import native, stock
 from tf_where._truth.api import to_mask
@@ -17,6 +18,36 @@ def _to_activation(activation: object) -> str:
     kind = ValueError if isinstance(activation, str) else TypeError
     names = ", ".join(map(repr, stock.ACTIVATIONS))
     raise kind(f"dense: activation is {activation!r:.60}. Pass None or one of {names}.")
+
+
+def _to_product(
+    function: str, inputs: TensorLike, kernel: TensorLike, bias: TensorLike | None
+) -> list[tf.Tensor]:
+    given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
+    return _operands.to_floats(function, given)
+
+
+def _to_labels(labels: TensorLike, inputs: tf.Tensor) -> tf.Tensor:
+    tensor = _operands.to_tensor("linear_cross_entropy", "labels", labels)
+    if tensor.dtype not in _dtypes.INTEGER and tensor.shape.num_elements() != 0:
+        raise TypeError(
+            f"linear_cross_entropy: labels has dtype {tensor.dtype.name}. Pass the index of each "
+            "row's class, as integers."
+        )
+    if tensor.shape.rank and tensor.shape.rank == inputs.shape.rank and tensor.shape[-1] == 1:
+        tensor = tf.squeeze(tensor, -1)
+    return tf.cast(tensor, tf.int64)
+
+
+def _to_attr(argument: str, value: object, least: float, most: float, remedy: str) -> float:
+    """A constant, as the op will hold it."""
+    known = tf.get_static_value(value) if tf.is_tensor(value) else value
+    is_number = np.ndim(known) == 0 and np.asarray(known).dtype.kind in "iuf"
+    if is_number and least <= (number := float(np.float32(known))) <= most:
+        return number
+    raise (ValueError if is_number else TypeError)(
+        f"linear_cross_entropy: {argument} is {value!r:.60}. Pass a constant {remedy}."
+    )
 
 
 @_public.function
@@ -60,8 +91,7 @@ def dense(
         array([[4., 0.],
                [0., 0.]], dtype=float32)
     """
-    given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
-    values, weights, *shifts = _operands.to_floats("dense", given)
+    values, weights, *shifts = _to_product("dense", inputs, kernel, bias)
     return native.dense.on(values.dtype)(
         values,
         weights,
@@ -71,3 +101,65 @@ def dense(
         transpose_kernel=bool(transpose_kernel),
         name=name,
     )
+
+
+@_public.function
+def linear_cross_entropy(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    labels: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    where: TensorLike | None = None,
+    transpose_kernel: bool = False,
+    label_smoothing: float = 0.0,
+    soft_cap: float | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """The softmax cross-entropy of `inputs @ kernel + bias`, with no stored logits.
+
+    Only the rows that `where` selects are computed. Any other may hold NaN and have any label, such
+    as -100. Its loss and its gradient are 0.
+
+    Args:
+        inputs: Floats of the shape `[..., depth]`.
+        kernel: `[depth, classes]`.
+        labels: Each row's class, as integers of the shape `[...]` or `[..., 1]`.
+        bias: `[classes]`.
+        where: An entry for each row, as in `dense`. None selects all rows.
+        transpose_kernel: Whether `kernel` is `[classes, depth]`, as a table of embeddings is.
+        label_smoothing: A constant. This share of the target is spread evenly over all classes.
+        soft_cap: A constant. Each logit `x` becomes `soft_cap * tanh(x / soft_cap)`.
+        name: A name for the op.
+
+    Returns:
+        The losses, of the shape `[...]`: float64 if `inputs` is, and otherwise float32.
+
+    Raises:
+        TypeError: If the dtypes differ or are not floats, or the labels are not integers.
+        ValueError: If a constant is out of range. While tracing, also if the shapes do not fit.
+        tf.errors.InvalidArgumentError: If a selected row's label is no class; and eagerly or at
+            run time, if the shapes do not fit.
+
+    Example:
+        >>> hidden, labels = [[1.0, 1.0], [float("nan"), 0.0]], tf.constant([2, -100])
+        >>> losses = tw.linear_cross_entropy(hidden, tf.ones([2, 4]), labels, where=labels >= 0)
+        >>> tf.exp(losses).numpy().round(3)
+        array([4., 1.], dtype=float32)
+    """
+    function, floats = "linear_cross_entropy", np.finfo(np.float32)
+    values, weights, *shifts = _to_product(function, inputs, kernel, bias)
+    cap = 0.0
+    if soft_cap is not None:
+        cap = _to_attr("soft_cap", soft_cap, float(floats.tiny), float(floats.max), "above 0")
+    return native.linear_cross_entropy.on(values.dtype)(
+        values,
+        weights,
+        *shifts,
+        labels=_to_labels(labels, values),
+        where=None if where is None else to_mask(function, "where", where),
+        transpose_kernel=bool(transpose_kernel),
+        label_smoothing=_to_attr("label_smoothing", label_smoothing, 0, 1, "from 0 to 1"),
+        soft_cap=cap,
+        name=name,
+    ).losses

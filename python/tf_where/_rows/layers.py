@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._rows import native
+from tf_where._rows.selection import wide_dtype
 
 
 def _as_attr(number: float) -> float:
@@ -18,7 +19,7 @@ def _norm(
     centers: bool,
     epsilon: float,
 ) -> tf.Tensor:
-    wide = tf.float64 if inputs.dtype == tf.float64 else tf.float32
+    wide = wide_dtype(inputs.dtype)
     scale, offset = (None if each is None else tf.cast(each, wide) for each in weights)
     return native.norm.on(inputs.dtype)(
         inputs, scale, offset, where=where, centers=centers, epsilon=_as_attr(epsilon)
@@ -47,7 +48,7 @@ def rms_norm(
 ) -> tf.Tensor:
     """`x / sqrt(mean(x^2) + epsilon)` for each row `x`, times `scale` or else `1 + scale`."""
     if adds_one and scale is not None:
-        scale = 1 + tf.cast(scale, tf.float64 if inputs.dtype == tf.float64 else tf.float32)
+        scale = 1 + tf.cast(scale, wide_dtype(inputs.dtype))
     return _norm(inputs, (scale, None), where, False, epsilon)
 
 

@@ -1,7 +1,6 @@
-"""The layers on their native ops, with their gradients and batching rule."""
+"""The layers and the loss on their native ops, with their gradients and batching rule."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,36 +9,9 @@ from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients
-from tf_where._rows import stock
-
-
-class _Layer(NamedTuple):
-    """What an op and the op of its gradient have in common."""
-
-    weights: tuple[str, ...]
-    attrs: tuple[str, ...]
-    on_stock_ops: Callable[..., tf.Tensor]
-
-
-_LAYERS = {
-    "TfWhere>Dense": _Layer(("kernel", "bias"), ("activation", "transpose_kernel"), stock.dense),
-    "TfWhere>Norm": _Layer(("scale", "offset"), ("centers", "epsilon"), stock.norm),
-    "TfWhere>Dropout": _Layer(("seed",), ("rate",), stock.dropout),
-}
-_DENSE, _NORM, _DROPOUT = _LAYERS
-_DENSE_GRAD, _NORM_GRAD = "TfWhere>DenseGrad", "TfWhere>NormGrad"
-# The inputs that are lists of one tensor or none, and the attr that says which.
-_COUNTS = {
-    "where": "num_masks",
-    "bias": "num_biases",
-    "slopes": "num_slopes",
-    "scale": "num_scales",
-    "offset": "num_offsets",
-}
-
-
-def _listed(tensor: tf.Tensor | None) -> list[tf.Tensor]:
-    return [] if tensor is None else [tensor]
+from tf_where._rows import calls, late_results, stock
+from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, Call, listed, pulled_back
+from tf_where._rows.selection import wide_dtype
 
 
 @twin_of(stock.dense, OnGpu.NEVER, _dtypes.REAL)
@@ -60,7 +32,7 @@ def dense(
         or not (tf.executing_eagerly() or _tf_private.is_tracing_for_xla())
     )
     attrs = int(keeps_slopes), activation, transpose_kernel
-    return ops.tf_where_dense(inputs, _listed(where), kernel, _listed(bias), *attrs, name=name)[0]
+    return ops.tf_where_dense(inputs, listed(where), kernel, listed(bias), *attrs, name=name)[0]
 
 
 @twin_of(stock.norm, OnGpu.NEVER, _dtypes.REAL)
@@ -74,7 +46,7 @@ def norm(
     epsilon: float,
 ) -> tf.Tensor:
     """A layer norm if it `centers`, and otherwise an RMS norm."""
-    return ops.tf_where_norm(inputs, *map(_listed, (where, scale, offset)), centers, epsilon)
+    return ops.tf_where_norm(inputs, *map(listed, (where, scale, offset)), centers, epsilon)
 
 
 @twin_of(stock.dropout, OnGpu.NEVER, _dtypes.REAL)
@@ -82,143 +54,135 @@ def dropout(
     inputs: tf.Tensor, seed: tf.Tensor, *, where: tf.Tensor | None = None, rate: float
 ) -> tf.Tensor:
     """Dropout with a seed of two int64."""
-    return ops.tf_where_dropout(inputs, _listed(where), seed, rate)
+    return ops.tf_where_dropout(inputs, listed(where), seed, rate)
 
 
-class _Call:
-    """An op of this family, with its inputs and attrs by name."""
-
-    def __init__(self, op: tf.Operation) -> None:
-        self.op, self.layer = op, _LAYERS[op.type.removesuffix("Grad")]
-        more = {_DENSE_GRAD: ("grad", "slopes"), _NORM_GRAD: ("grad",)}.get(op.type, ())
-        self._all = "inputs", "where", *self.layer.weights, *more
-        self.names = [n for n in self._all if n not in _COUNTS or op.get_attr(_COUNTS[n])]
-        self.attrs = {name: op.get_attr(name) for name in self.layer.attrs}
-        if "activation" in self.attrs:
-            self.attrs["activation"] = tf.compat.as_str(self.attrs["activation"])
-
-    def named(self, tensors: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Tensors that stand for the op's inputs."""
-        return dict(zip(self.names, tensors, strict=True))
-
-    def arguments(self, tensors: Sequence[tf.Tensor]) -> dict[str, Any]:
-        """Those and the attrs, as the op's Python function takes them."""
-        given = self.named(tensors)
-        lists = {name: _listed(given.get(name)) for name in self._all if name in _COUNTS}
-        return given | lists | self.attrs
-
-    def differentiated(self) -> list[str]:
-        """For the op of a gradient: the input that each of its outputs is for."""
-        counts = {"inputs": "num_dinputs", "kernel": "num_dkernels"}
-        return [
-            name
-            for name in ("inputs", *self.layer.weights)
-            if name in self.names
-            and (
-                self.op.type != _DENSE_GRAD or name not in counts or self.op.get_attr(counts[name])
-            )
-        ]
-
-    def on_stock_ops(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """All of the op's outputs."""
-        # A tape would add up the gradients of inputs that are one tensor.
-        given = self.named([tf.identity(each) for each in tensors])
-        grad, _ = given.pop("grad", None), given.pop("slopes", None)
-        if grad is not None:
-            sources = [given[name] for name in self.differentiated()]
-            return _pulled_back(
-                lambda: self.layer.on_stock_ops(**given, **self.attrs), sources, grad
-            )
-        results = [self.layer.on_stock_ops(**given, **self.attrs)]
-        if len(self.op.outputs) > 1:
-            before = self.layer.on_stock_ops(**given, **self.attrs | {"activation": ""})
-            activate = stock.ACTIVATIONS.get(self.attrs["activation"], tf.identity)
-            results += _pulled_back(lambda: activate(before), [before], None)
-        return results
-
-
-def _pulled_back(fn: Callable[[], Any], sources: list[tf.Tensor], grad: Any) -> list[tf.Tensor]:
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(sources)
-        result = fn()
-    return list(tape.gradient(result, sources, grad, tf.UnconnectedGradients.ZERO))
+@twin_of(stock.linear_cross_entropy, OnGpu.NEVER, _dtypes.REAL)
+def linear_cross_entropy(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    bias: tf.Tensor | None = None,
+    *,
+    labels: tf.Tensor,
+    where: tf.Tensor | None = None,
+    transpose_kernel: bool,
+    label_smoothing: float,
+    soft_cap: float,
+    name: str | None = None,
+) -> stock.Scores:
+    """In a graph, the op of the gradient may later take the place of this one."""
+    attrs = wide_dtype(inputs.dtype), transpose_kernel, label_smoothing, soft_cap
+    losses, predictions, statistics = ops.tf_where_linear_cross_entropy(
+        inputs, listed(where), kernel, listed(bias), labels, *attrs, name=name
+    )
+    if not tf.executing_eagerly():  # Readers that come after the gradient go through these too.
+        losses, predictions = tf.identity(losses), tf.identity(predictions)
+    return stock.Scores(losses, predictions, statistics)
 
 
 def _dense_if_given(grad: tf.Tensor | None, output: tf.Tensor) -> tf.Tensor:
     return tf.zeros_like(output) if grad is None else tf.convert_to_tensor(grad)
 
 
-@tf.RegisterGradient(_DENSE)
-def _dense_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
-    call = _Call(op)
-    arguments, slopes = call.arguments(op.inputs), list(op.outputs[1:])
-    if call.attrs["activation"] and not slopes:
-        slopes = ops.tf_where_dense(**arguments, num_slopes=1)[1]
-    wants = call.named([_tf_private.needs_gradient(op, i) for i in range(len(op.inputs))])
-    results = ops.tf_where_dense_grad(
-        **arguments,
-        grad=_dense_if_given(grad, op.outputs[0]),
-        slopes=slopes,
-        num_dinputs=int(wants["inputs"]),
-        num_dkernels=int(wants["kernel"]),
-    )
+def _wanted(call: Call) -> dict[str, int]:
+    """The attrs by which the gradient of a product leaves out what nothing asks for."""
+    wants = call.named([_tf_private.needs_gradient(call.op, i) for i in range(len(call.names))])
+    return {"num_dinputs": int(wants["inputs"]), "num_dkernels": int(wants["kernel"])}
+
+
+def _of_product(call: Call, results: Any) -> Gradients:
     found = dict(zip(("inputs", "kernel", "bias"), results, strict=True))
     return [found[name][0] if found.get(name) else None for name in call.names]
 
 
-@tf.RegisterGradient(_NORM)
+@tf.RegisterGradient(DENSE)
+def _dense_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
+    call = Call(op)
+    arguments, slopes = call.arguments(op.inputs), list(op.outputs[1:])
+    if call.attrs["activation"] and not slopes:
+        slopes = ops.tf_where_dense(**arguments, num_slopes=1)[1]
+    results = ops.tf_where_dense_grad(
+        **arguments, grad=_dense_if_given(grad, op.outputs[0]), slopes=slopes, **_wanted(call)
+    )
+    return _of_product(call, results)
+
+
+@tf.RegisterGradient(LOSS)
+def _loss_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
+    call, (losses, predictions, statistics) = Call(op), op.outputs
+    grad = _dense_if_given(grad, losses)
+    is_late = late_results.free_from(losses.op if tf.is_symbolic_tensor(losses) else None, grad)
+    results = ops.tf_where_linear_cross_entropy_grad(
+        **call.arguments(op.inputs),
+        grad=grad,
+        statistics=[] if is_late else [statistics],
+        num_results=int(is_late),
+        **_wanted(call),
+    )
+    for old, new in zip((losses, predictions), results[3:], strict=True) if is_late else ():
+        _tf_private.reroute(old.consumers(), old, *new)
+    return _of_product(call, results[:3])
+
+
+@tf.RegisterGradient(NORM)
 def _norm_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
-    call = _Call(op)
+    call = Call(op)
     results = ops.tf_where_norm_grad(**call.arguments(op.inputs), grad=tf.convert_to_tensor(grad))
     found = dict(zip(call.differentiated(), tf.nest.flatten(results), strict=True))
     return [found.get(name) for name in call.names]
 
 
-@tf.RegisterGradient(_DROPOUT)
+@tf.RegisterGradient(DROPOUT)
 def _dropout_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
     _, *others = op.inputs
-    arguments = _Call(op).arguments([tf.convert_to_tensor(grad), *others])
+    arguments = Call(op).arguments([tf.convert_to_tensor(grad), *others])
     return [ops.tf_where_dropout(**arguments), *(None for _ in others)]
 
 
 def _second_gradient(op: tf.Operation, *outer: tf.Tensor | None) -> Gradients:
     """Higher derivatives, and so forward mode, come from the stock form."""
-    call = _Call(op)
+    call = Call(op)
     given = call.named([tf.identity(each) for each in op.inputs])
-    names = [name for name in call.names if name not in ("where", "slopes")]
-    results = _pulled_back(
-        lambda: call.on_stock_ops(list(given.values())),
+    names = [name for name in call.names if name not in calls.CONSTANTS]
+    count = sum(each.dtype.is_floating for each in op.outputs)  # Any predictions come last.
+    results = pulled_back(
+        lambda: call.on_stock_ops(list(given.values()))[:count],
         [given[name] for name in names],
-        list(map(_dense_if_given, outer, op.outputs)),
+        list(map(_dense_if_given, outer, op.outputs[:count])),
     )
     found = dict(zip(names, results, strict=True))
     return [found.get(name) for name in call.names]
 
 
-tf.RegisterGradient(_DENSE_GRAD)(_second_gradient)
-tf.RegisterGradient(_NORM_GRAD)(_second_gradient)
+for _op_type in calls.GRADIENTS:
+    tf.RegisterGradient(_op_type)(_second_gradient)
 
 
-def _joined(call: _Call, batched: BatchedCall) -> list[tf.Tensor]:
+def _joined(call: Call, batched: BatchedCall) -> list[tf.Tensor]:
     """Iterations that share their weights are more rows."""
     tensors = [batched.stacked(0), *(each.t for each in batched.inputs[1:])]
     if "where" in call.names:
         where = tensors[1] if batched.inputs[1].is_stacked else tf.expand_dims(tensors[1], 0)
         tensors[1] = _shapes.align_leading(where, tensors[0].shape.rank)
+    if call.op.type == LOSS:
+        tensors[-1] = batched.stacked(len(tensors) - 1)
     arguments = call.arguments(tensors)
-    if call.op.type == _NORM:
+    if call.op.type == LOSS:
+        return list(ops.tf_where_linear_cross_entropy(**arguments, W=call.op.get_attr("W")))
+    if call.op.type == NORM:
         return [ops.tf_where_norm(**arguments)]
     result, slopes = ops.tf_where_dense(**arguments, num_slopes=len(call.op.outputs) - 1)
     return [result, *slopes]
 
 
-@_tf_private.batching_rule(*_LAYERS, _DENSE_GRAD, _NORM_GRAD)
+@_tf_private.batching_rule(*calls.LAYERS, *calls.GRADIENTS)
 def _batch(batched: BatchedCall) -> list[Batched]:
     """Where each iteration has weights, or their gradients, of its own, stock ops are batched."""
-    call = _Call(batched.op)
+    call = Call(batched.op)
     stacked = {name: t for name, (t, own) in call.named(batched.inputs).items() if own}
     has_ranks = all(each.shape.rank is not None for each in call.op.inputs)
-    if call.op.type in (_DENSE, _NORM) and has_ranks and stacked.keys() <= {"inputs", "where"}:
+    shares_weights = stacked.keys() <= {"inputs", "where", "labels"}
+    if call.op.type in (DENSE, NORM, LOSS) and has_ranks and shares_weights:
         return list(map(Batched, _joined(call, batched)))
 
     def one(own: dict[str, tf.Tensor]) -> list[tf.Tensor]:

@@ -8,9 +8,14 @@ from tf_where._masks.segments import coordinates
 from tf_where._truth.stock import plain_bools
 
 
+def wide_dtype(dtype: tf.DType) -> tf.DType:
+    """The one in which sums of a float type are kept."""
+    return tf.float32 if dtype in _dtypes.HALF else dtype
+
+
 def widened(tensor: tf.Tensor) -> tf.Tensor:
-    """In the dtype in which its sums are kept."""
-    return tf.cast(tensor, tf.float32) if tensor.dtype in _dtypes.HALF else tensor
+    """In its `wide_dtype`."""
+    return tf.cast(tensor, wide_dtype(tensor.dtype))
 
 
 def checked(
@@ -98,6 +103,25 @@ class Rows:
         table = tf.reshape(self._inputs, _shapes.as_sizes([self.count, self.depth]))
         return widened(tf.gather(table, self._positions[:, 0]))
 
+    def column(self, function: str, argument: str, entries: tf.Tensor) -> tf.Tensor:
+        """A number for each row, as a column that lines up with the rows that `fewest` has given."""
+        message = (
+            f"{function}: {argument} does not fit inputs. Pass it with the shape of inputs, less "
+            "the last dimension. Their shapes are"
+        )
+        shapes = _shapes.shape_of(entries), _shapes.shape_of(self._inputs)
+        ranks = _shapes.rank_of(entries) + 1, _shapes.rank_of(self._inputs)
+        entries = _checks.ensure(_shapes.are_equal(*ranks), message, entries, *shapes)
+        if not entries.shape.is_compatible_with(self._inputs.shape[:-1]):
+            entries = _checks.ensure(False, message, entries, *shapes)
+        if not _shapes.is_known(shapes):
+            fits = tf.reduce_all(tf.equal(_shapes.shape_of(entries), shapes[1][:-1]))
+            entries = _checks.ensure(fits, message, entries, *shapes)
+        column = _shapes.reshape(entries, [self.count, 1])
+        if self._positions is None:
+            return self.zeroed(column)
+        return tf.gather(column, self._positions[:, 0])
+
     def zeroed(self, rows: tf.Tensor) -> tf.Tensor:
         """Makes any unselected rows 0, and stops their gradient."""
         if self._mask is None or self._positions is not None:
@@ -106,7 +130,11 @@ class Rows:
 
     def restored(self, rows: tf.Tensor, width: Size, name: str | None = None) -> tf.Tensor:
         """The results for the rows, in the dtype and the leading dimensions of the inputs."""
-        rows = self.zeroed(tf.cast(rows, self._inputs.dtype))
+        return self.placed(tf.cast(rows, self._inputs.dtype), width, name)
+
+    def placed(self, rows: tf.Tensor, width: Size, name: str | None = None) -> tf.Tensor:
+        """`restored`, in the dtype that the rows have."""
+        rows = self.zeroed(rows)
         if self._positions is not None:
             shape = tf.convert_to_tensor([self.count, width], tf.int64)
             rows = tf.scatter_nd(self._positions, rows, shape)

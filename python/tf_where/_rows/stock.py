@@ -1,13 +1,15 @@
-"""The layers on stock ops. Their arguments are named as the native ops' inputs and attrs are."""
+"""The layers and the loss on stock ops. Arguments are named as in the native ops."""
 
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_where._core import _dropout, _shapes
+from tf_where._core import _checks, _dropout, _shapes, _tf_private
 from tf_where._core._types import Size
+from tf_where._rows import logits
 from tf_where._rows.selection import Rows, checked, widened
 
 
@@ -31,6 +33,15 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 
+def _checked_kernel(
+    function: str, kernel: tf.Tensor, rows: Rows, label: str, transposes: bool
+) -> tuple[tf.Tensor, Size]:
+    """The kernel, and its size that errors call `label`."""
+    sides: list[tuple[str, Size | None]] = [("depth", rows.depth), (label, None)]
+    kernel = checked(function, "kernel", kernel, dict(sides[::-1] if transposes else sides))
+    return kernel, _shapes.dim(kernel, 0 if transposes else 1)
+
+
 def dense(
     inputs: tf.Tensor,
     kernel: tf.Tensor,
@@ -43,15 +54,61 @@ def dense(
 ) -> tf.Tensor:
     """`activation` is empty for none."""
     rows = Rows("dense", inputs, where)
-    sides: list[tuple[str, Size | None]] = [("depth", rows.depth), ("units", None)]
-    kernel = checked("dense", "kernel", kernel, dict(sides[::-1] if transpose_kernel else sides))
-    units = _shapes.dim(kernel, 0 if transpose_kernel else 1)
+    kernel, units = _checked_kernel("dense", kernel, rows, "units", transpose_kernel)
     result = tf.matmul(rows.fewest(units), widened(kernel), transpose_b=transpose_kernel)
     if bias is not None:
         result += widened(checked("dense", "bias", bias, {"units": units}))
     if activation:
         result = ACTIVATIONS[activation](rows.zeroed(result))
     return rows.restored(result, units, name)
+
+
+class Scores(NamedTuple):
+    """For each row: the outputs of the cross-entropy's op."""
+
+    losses: tf.Tensor
+    predictions: tf.Tensor
+    statistics: tf.Tensor
+
+
+def linear_cross_entropy(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    bias: tf.Tensor | None = None,
+    *,
+    labels: tf.Tensor,
+    where: tf.Tensor | None = None,
+    transpose_kernel: bool,
+    label_smoothing: float,
+    soft_cap: float,
+    name: str | None = None,
+) -> Scores:
+    """`labels` is int64, and a `soft_cap` of 0 is none."""
+    function = "linear_cross_entropy"
+    rows = Rows(function, inputs, where)
+    kernel, classes = _checked_kernel(function, kernel, rows, "classes", transpose_kernel)
+    message = f"{function}: kernel has no classes. Pass one or more."
+    kernel = _checks.ensure(classes > 0, message, kernel)
+    if _shapes.is_tensor(classes) and _tf_private.is_tracing_for_xla():
+        # XLA would fail further on, before it makes that check, and shows only an op's name.
+        sides = [_shapes.at_least_one(classes), rows.depth]
+        kernel = _shapes.reshape(kernel, sides[:: 1 if transpose_kernel else -1], "kernel_must_fit")
+    if bias is not None:
+        bias = checked(function, "bias", bias, {"classes": classes})
+    x = rows.fewest(1)
+    labels = rows.column(function, "labels", labels)
+    is_class = (labels >= 0) & (labels < classes)
+    message = f"{function}: labels holds a number that is no class. Leave its row out with where=."
+    labels = _checks.ensure(tf.reduce_all(is_class), message, labels)
+    head = logits.Head(transpose_kernel, label_smoothing, soft_cap)
+    found = logits.summarize(head, x, kernel, bias, tf.cast(labels, tf.int32))
+    # TFLite drops the check.
+    losses = tf.where(is_class, found.log_sum - found.expected, tf.constant(math.nan, x.dtype))
+    return Scores(
+        tf.squeeze(rows.placed(losses, 1), -1, name),
+        tf.squeeze(rows.placed(tf.cast(found.prediction, tf.int64), 1), -1),
+        rows.placed(tf.stop_gradient(tf.concat([found.greatest, found.log_sum], 1)), 2),
+    )
 
 
 def norm(

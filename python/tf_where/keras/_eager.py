@@ -165,6 +165,7 @@ class Eager:
         def run(*tensors: Any) -> None:
             feeds.extend(tensors)
             call = _traced.Call(self._model, lambda: given.call(stock, tensors))
+            call.plan()
             for index, each in enumerate(call.outputs):
                 if each and each.shown:
                     fill = call.skipping.fill(each.tensor)

@@ -46,7 +46,8 @@ def _try_survey(model: keras.Layer, sample: Any) -> tuple[_survey.Survey | None,
 def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) -> Report:
     """Makes a model's attention, dense layers, norms and dropout run on the kernels, in place.
 
-    Values stay the same but for rounding and the draw of dropout. Weights, names and configs do not
+    In `fit` and `evaluate`, a head under a sparse cross-entropy computes only the scored tokens, and
+    no logits. Values stay the same but for rounding and the draw of dropout. Weights, names and configs do not
     change, so a saved or cloned model is a stock one. A `tf.function` of yours that has already
     traced the model keeps its trace.
 
@@ -107,6 +108,7 @@ def unfuse(model: keras.Layer) -> None:
     """
     for layer in _paths("unfuse", model):
         _patches.remove_all(layer)
+        _model.forget(layer)
         for name in _TRACES:
             if getattr(layer, name, None) is not None:
                 setattr(layer, name, None)

@@ -1,14 +1,17 @@
 """Overrides methods of the model that was handed to `fuse`."""
 
 import contextlib
+import functools
 import traceback
 import warnings
+import weakref
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_where._core._backend import portable
+from tf_where._padding.api import warn_of
 from tf_where.keras import _eager, _patches, _traced
 from tf_where.keras._patches import Method
 
@@ -19,6 +22,7 @@ _CONVERTERS = (
     "openvino.",
     *(f"keras.src.export.{each}" for each in ("litert", "onnx", "openvino")),
 )
+_skipping: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 
 
 def _for_converters(stock: Method, *args: Any, **kwargs: Any) -> Any:
@@ -29,19 +33,29 @@ def _for_converters(stock: Method, *args: Any, **kwargs: Any) -> Any:
         return stock(*args, **kwargs)
 
 
-class _SkipsPadding:
-    """The overrides of a model that skips its padding."""
+class _Overrides:
+    """Those of one model."""
 
-    def __init__(self, model: keras.Layer) -> None:
-        self._model, self._eager, self._has_warned = model, _eager.Eager(model), False
+    def __init__(self, model: keras.Layer, skips_padding: bool) -> None:
+        self._model, self._skips_padding = model, skips_padding
+        self._eager, self._has_warned = _eager.Eager(model), False
 
     def call(self, stock: Method, *args: Any, **kwargs: Any) -> Any:
+        """The model's `call`."""
+        run = functools.partial(stock, *args, **kwargs)
         if _traced.is_inside():
-            return stock(*args, **kwargs)
+            return run()
         if tf.executing_eagerly():
-            return self._eager(stock, args, kwargs)
+            return self._eager(stock, args, kwargs) if self._skips_padding else run()
         has_loss = getattr(self._model, "compiled", False)
-        return _traced.Call(self._model, lambda: stock(*args, **kwargs), has_loss).without_padding()
+        if not self._skips_padding:
+            return _traced.watched(run) if has_loss else run()
+        call = _traced.Call(self._model, run, has_loss)
+        try:
+            return call.without_padding()
+        except Exception as error:
+            warn_of(error)
+            return call.results
 
     def score(self, stock: Method, *args: Any, **kwargs: Any) -> Any:
         """`compute_loss` and `compute_metrics`, which get stock's values wherever they read."""
@@ -65,15 +79,21 @@ class _SkipsPadding:
 
 def install(model: keras.Layer, skips_padding: bool) -> None:
     """For a model that has no overrides of this kind yet."""
-    if skips_padding:
-        overrides = _SkipsPadding(model)
-        _patches.wrap(model, "call", overrides.call)
-        for name in "compute_loss", "compute_metrics":
-            if hasattr(model, name):
-                _patches.wrap(model, name, overrides.score)
+    overrides = _Overrides(model, skips_padding)
+    _patches.wrap(model, "call", overrides.call)
     _patches.wrap(model, "call", _for_converters)
+    for name in "compute_loss", "compute_metrics":
+        if hasattr(model, name):
+            _patches.wrap(model, name, overrides.score)
+    if skips_padding:
+        _skipping.add(model)
 
 
 def skips_padding(layer: keras.Layer) -> bool:
     """Whether the layer is a model that was fused with `skip_padding`."""
-    return _patches.has(layer, "compute_loss")
+    return layer in _skipping
+
+
+def forget(layer: keras.Layer) -> None:
+    """For a layer whose overrides have been removed."""
+    _skipping.discard(layer)

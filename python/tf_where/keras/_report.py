@@ -14,6 +14,9 @@ from tf_where.keras._survey import Survey
 # A reason that many layers share is printed with this many of them.
 _NAMES_SHOWN = 3
 _WIDTH = 100
+# A head with fewer is a small part of any model's work.
+_MANY_CLASSES = 1000
+_NEED_NO_LOGITS = "acc", "accuracy", "sparsecategoricalaccuracy"
 
 
 @dataclasses.dataclass
@@ -104,6 +107,22 @@ def _add_padding(report: Report, paths: dict[keras.Layer, str], survey: Survey) 
             report.leave_out(path, _why_whole(names.get(found[0], "the model"), found[1]))
 
 
+def _add_head(report: Report, model: keras.Layer, classes: int) -> None:
+    report.summary.append(
+        f"Under a sparse cross-entropy, the head of {classes:,} classes computes only the scored "
+        "tokens, and no logits."
+    )
+    compiled = getattr(model, "_compile_metrics", None)
+    given = [getattr(compiled, each, None) for each in ("_user_metrics", "_user_weighted_metrics")]
+    for metric in filter(None, keras.tree.flatten(given)):
+        name = metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+        if name.replace("_", "").lower() not in _NEED_NO_LOGITS:
+            report.summary.append(
+                f"The metric {name} still needs the logits. That costs one more product, and "
+                f"{4 * classes / 1e3:.0f} kB for each token. A sparse accuracy does not."
+            )
+
+
 def outside_attention(
     paths: dict[keras.Layer, str], kinds: dict[keras.Layer, Kind]
 ) -> dict[keras.Layer, str]:
@@ -147,4 +166,6 @@ def describe(
         report.summary.append(
             f"Of the work with weights, {shares[0]:.0%} is on the kernels{skipping}."
         )
+    if survey.classes() >= _MANY_CLASSES and hasattr(model, "compute_loss"):
+        _add_head(report, model, survey.classes())
     return report

@@ -49,9 +49,11 @@ class Survey:
                 for name in ("call", "quantized_call") if layer.built else ():
                     _patches.wrap(layer, name, functools.partial(self._watch, layer))
             call = _traced.Call(model, lambda: model(given))
-        self._plan, self._facts = call.plan, call.skipping.facts
+            self._plan, self._facts = call.plan(), call.skipping.facts
+            outputs = [each.tensor for each in call.outputs if each]
+            self._heads = list(filter(None, map(call.skipping.heads.find, outputs)))
         self._ops: dict[keras.Layer, list[tf.Operation]] = collections.defaultdict(list)
-        self._live = self._ancestors([each.tensor for each in call.outputs if each])
+        self._live = self._ancestors(outputs)
         for op in self._live:
             for layer in self._layers_at(op):
                 self._ops[layer].append(op)
@@ -81,6 +83,10 @@ class Survey:
         """Whether the layer's call has an op of ours, or for attention the very one."""
         prefix = "TfWhere>MaskedAttention" if role == "attention" else "TfWhere>"
         return any(op.type.startswith(prefix) for op in self._ops.get(layer, ()))
+
+    def classes(self) -> int:
+        """Those of the widest output that is a product with weights, or 0."""
+        return max((each.classes for each in self._heads), default=0)
 
     def matters(self, layer: keras.Layer) -> bool:
         """Whether an output needs something that the layer computes."""

@@ -1,3 +1,5 @@
+#include "tf_ops/rows/cpu/dense.h"
+
 #include <algorithm>
 #include <optional>
 
@@ -10,14 +12,6 @@
 
 namespace tf_where::cpu {
 namespace {
-
-template <typename S>
-constexpr FloatType kTypeOf =
-    sizeof(S) == 8 ? FloatType::kFloat64 : FloatType::kFloat32;
-
-Rows KernelOf(const RowArgs& args, const void* kernel) {
-  return {kernel, args.type, args.transposes_kernel ? args.depth : args.width};
-}
 
 // Writes zeros to the unselected rows of one or two tensors.
 Chore Clearing(const RowArgs& args, const Selection& selection, int64_t size,
@@ -68,6 +62,17 @@ class Transposed {
 };
 
 }  // namespace
+
+template <typename S>
+void FindKernelGradient(const KernelGradient& k, const Workers& workers) {
+  const bool swaps = k.transposes;
+  const int64_t height = swaps ? k.width : k.depth;
+  const Transposed<S> left(swaps ? k.grad : k.inputs, k.rows, height, workers);
+  Matmul product = {height, k.rows, swaps ? k.depth : k.width, left.rows(),
+                    swaps ? k.inputs : k.grad, false, k.result};
+  product.adds = k.adds;
+  Multiply<S>(product, workers);
+}
 
 template <typename S>
 void Dense(const RowArgs& args, const Workers& workers) {
@@ -121,17 +126,13 @@ void DenseGrad(const RowArgs& args, const Workers& workers) {
         workers, Clearing(args, selection, args.depth, for_inputs));
   }
   if (void* for_kernel = args.Out(kForWeights)) {
-    const Rows result = KernelOf(args, for_kernel);
-    const Rows inputs = selection.Of(args.In(kInputs), args.depth);
-    const bool swaps = args.transposes_kernel;
-    const int64_t height = swaps ? width : args.depth;
-    const Transposed<S> left(swaps ? grad : inputs, count, height, workers);
-    Multiply<S>({height, count, result.pitch, left.rows(),
-                 swaps ? inputs : grad, false, result},
-                workers);
+    FindKernelGradient<S>({count, args.depth, width, selection.Of(args.In(kInputs), args.depth), grad,
+      args.transposes_kernel, KernelOf(args, for_kernel), false}, workers);
   }
 }
 
+template void FindKernelGradient<float>(const KernelGradient&, const Workers&);
+template void FindKernelGradient<double>(const KernelGradient&, const Workers&);
 template void Dense<float>(const RowArgs&, const Workers&);
 template void Dense<double>(const RowArgs&, const Workers&);
 template void DenseGrad<float>(const RowArgs&, const Workers&);

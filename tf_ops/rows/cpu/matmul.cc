@@ -9,6 +9,7 @@
 #include "tf_ops/rows/cpu/matmul.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -179,7 +180,7 @@ class Multiplier {
         const Upcoming upcoming =
             UpcomingFor(row + rows, std::min(end, row + 2 * rows), k, inner);
         loops_.multiply(
-            {rows, inner, direct, strip, {panels_.data, width}, result, k > 0},
+            {rows, inner, direct, strip, {panels_.data, width}, result, k > 0 || m_.adds},
             panels_.distance, upcoming);
         if (direct < columns_) {
           loops_.multiply(
@@ -294,6 +295,10 @@ class Multiplier {
             is_placed || slopes == nullptr ? static_cast<S*>(slopes) : slopes_);
       }
       if (is_placed) continue;
+      if (m_.adds) {
+        const auto* before = static_cast<const S*>(result);
+        std::transform(before, before + size, sums.Row(i), sums.Row(i), std::plus<S>());
+      }
       for_c_.round(sums.Row(i), size, 1, result);
       if (slopes != nullptr) for_c_.round(slopes_, size, 1, slopes);
     }

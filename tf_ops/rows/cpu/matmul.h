@@ -25,6 +25,8 @@ struct Matmul {
   Activation activation = Activation::kNone;
   void* slopes =
       nullptr;  // Laid out as c is. Gets the activation's derivative.
+  // Whether the bare product is added to c, which must then be of the type S.
+  bool adds = false;
 };
 
 // Other work that can be cut into any number of parts. Threads take it up when

@@ -7,15 +7,31 @@ template <typename S>
 void RunAs(const RowArgs& args, const Workers& workers) {
   // In the order of RowPass.
   constexpr void (*kPasses[])(const RowArgs&, const Workers&) = {
-      Dense<S>, DenseGrad<S>, Norm<S>, NormGrad<S>, Dropout<S>};
+      Dense<S>, DenseGrad<S>, Norm<S>, NormGrad<S>, Dropout<S>, CrossEntropy<S>, CrossEntropyGrad<S>};
   kPasses[static_cast<int>(args.pass)](args, workers);
+}
+
+std::optional<std::string> CheckLabels(const RowArgs& args) {
+  const auto* labels = static_cast<const int64_t*>(args.In(kLabels));
+  const auto* where = static_cast<const uint8_t*>(args.In(kChoices));
+  for (int64_t row = 0; row < args.rows; ++row) {
+    const bool is_class = labels[row] >= 0 && labels[row] < args.width;
+    if (is_class || (where != nullptr && where[row] == 0)) continue;
+    return "linear_cross_entropy: labels holds " + std::to_string(labels[row]) +
+           ", but kernel has " + std::to_string(args.width) +
+           " classes. Leave that row out with where=.";
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-void RunOnRows(const RowArgs& args, const Workers& workers) {
-  if (args.type == FloatType::kFloat64) return RunAs<double>(args, workers);
-  RunAs<float>(args, workers);
+std::optional<std::string> RunOnRows(const RowArgs& args, const Workers& workers) {
+  if (args.is_cross_entropy()) {
+    if (auto error = CheckLabels(args)) return error;
+  }
+  (args.type == FloatType::kFloat64 ? RunAs<double> : RunAs<float>)(args, workers);
+  return std::nullopt;
 }
 
 }  // namespace tf_where::cpu

@@ -11,12 +11,21 @@
 
 namespace tf_where::cpu {
 
+template <typename S>
+inline constexpr FloatType kTypeOf =
+    sizeof(S) == 8 ? FloatType::kFloat64 : FloatType::kFloat32;
+
 // Some rows of a matrix, of any float type.
 struct Rows {
   int64_t Pick(int64_t i) const { return picks == nullptr ? i : picks[i]; }
   uint8_t* At(int64_t i, int64_t column = 0) const {
     return static_cast<uint8_t*>(const_cast<void*>(data)) +
            (Pick(i) * pitch + column) * WidthOf(type);
+  }
+  // The part that starts there.
+  Rows From(int64_t i, int64_t column = 0) const {
+    if (picks == nullptr) return {At(i, column), type, pitch};
+    return {Rows{data, type, pitch}.At(0, column), type, pitch, picks + i};
   }
 
   const void* data;
@@ -45,6 +54,8 @@ class Selection {
   }
 
   int64_t count() const { return count_; }
+  // The place of a selected row among all rows.
+  int64_t Pick(int64_t i) const { return where_ == nullptr ? i : picks_[i]; }
 
   // Those of a tensor of the op's dtype, whose rows have `size` elements.
   Rows Of(const void* tensor, int64_t size) const {

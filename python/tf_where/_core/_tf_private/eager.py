@@ -8,7 +8,6 @@ import tensorflow as tf
 from tf_where._core._tf_private.lookup import Feature, find, member, required
 
 _TAPE = Feature("an eager lazy branch that selects nothing is slower")
-_FORWARD_MODE = Feature("under XLA, masked_map does not work in forward mode")
 
 # Takes an op's type, inputs and outputs.
 _OpCallback = Callable[[str, Sequence[tf.Tensor], Sequence[tf.Tensor]], None]
@@ -20,7 +19,7 @@ def is_recording_gradients() -> bool:
     return bool(find("python.eager.record:could_possibly_record")())
 
 
-@_FORWARD_MODE.or_return(False)
+@required
 def have_tangents(tensors: list[tf.Tensor]) -> bool:
     """Whether a `ForwardAccumulator` follows any of these."""
     # In a graph, it follows the capture of an eager tensor, and not that tensor itself.
