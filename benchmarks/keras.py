@@ -90,8 +90,10 @@ _TUTORIALS = {
 }
 
 
-def _race_tutorial(name: str) -> dict[str, float]:
-    sizes, batch, pads_first = _TUTORIALS[name]
+_MANY_ITEMS = (50_000, 100, 64, 2, 256), 16, True
+
+
+def _race_tutorial(name: str, sizes: tuple[int, ...], batch: int, pads_first: bool) -> dict[str, float]:
     rng = np.random.default_rng(0)
 
     def tokens() -> np.ndarray:
@@ -119,7 +121,8 @@ def _race_tutorial(name: str) -> dict[str, float]:
 def run(_folder: Path) -> str:
     """Returns the tables."""
     times = {name: _race(spec) for name, spec in _MODELS.items()}
-    written = {name.lower(): _race_tutorial(name) for name in _TUTORIALS}
+    written = {name.lower(): _race_tutorial(name, *each) for name, each in _TUTORIALS.items()}
+    items = _race_tutorial("Recommender", *_MANY_ITEMS)
     short = _race(_SHORT)
     gains = report.gains(times, _STOCK)
     targets = [
@@ -128,6 +131,7 @@ def run(_folder: Path) -> str:
             3,
             report.gains(written, _STOCK, _PACKED),
         ),
+        tables.at_least("a recommender of 50,000 items, the same", 3, items[_STOCK] / items[_PACKED]),
         tables.mean_at_least("three transformers after plain `fuse`, against stock", 2.5, gains),
         tables.at_least("the worst of the three", 1.7, min(gains)),
         tables.at_least(
@@ -141,7 +145,7 @@ def run(_folder: Path) -> str:
             f"{report.machine()} Keras is {keras.__version__}.",
             tables.targets_table(targets),
             "## `train_on_batch` of the tutorials' models, half valid, in ms",
-            report.times_table(written, _STOCK, _PACKED),
+            report.times_table(written | {"recommender, 50,000 items": items}, _STOCK, _PACKED),
             "## `train_on_batch` of functional transformers, in ms",
             report.times_table(times | {"32 tokens, no padding": short}, _STOCK),
         ]

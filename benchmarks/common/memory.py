@@ -39,13 +39,13 @@ def resident_growth(call: Callable[[], Any]) -> int:
     return peak() - before
 
 
-def extra_bytes(call: Callable[[], Any]) -> int:
+def extra_bytes(call: Callable[[], Any], has_results: bool = True) -> int:
     """How far the peak during `call` lies above what its results hold."""
     tf.config.experimental.reset_memory_stats("CPU:0")
     before = tf.config.experimental.get_memory_info("CPU:0")["current"]
     results = call()
     info = tf.config.experimental.get_memory_info("CPU:0")
-    if info["current"] <= before:
+    if info["current" if has_results else "peak"] <= before:
         raise RuntimeError("The allocator did not count the results, so it keeps no statistics.")
     del results
     return int(info["peak"] - info["current"])

@@ -9,13 +9,18 @@ _ROUND_S = 0.04
 _MIN_CALLS = 3
 # A call this slow is steady enough to time once in a round.
 _SLOW_S = 0.2
+# One this slow gains nothing from what the call before it left in the caches.
+_NEEDS_NO_WARMING_S = 1
 # Thread pools spin for a while after their work, and would slow the next rival.
 _SETTLE_S = 0.02
 
 
-def _median_call(call: Callable[[], object], settle_s: float) -> float:
+def _median_call(call: Callable[[], object], settle_s: float, is_traced: bool) -> float:
     time.sleep(settle_s)
+    start = time.perf_counter()
     call()
+    if (first := time.perf_counter() - start) > _NEEDS_NO_WARMING_S and is_traced:
+        return first
     times: list[float] = []
     deadline = time.perf_counter() + _ROUND_S
     while (len(times) < _MIN_CALLS and sum(times) < _SLOW_S) or time.perf_counter() < deadline:
@@ -30,7 +35,7 @@ def race(
 ) -> dict[str, float]:
     """Milliseconds per call. The rivals take turns, and each gets the median of its rounds."""
     turns = [
-        {name: _median_call(call, settle_s) for name, call in calls.items()} for _ in range(rounds)
+        {name: _median_call(call, settle_s, i > 0) for name, call in calls.items()} for i in range(rounds)
     ]
     return {name: 1e3 * statistics.median(each[name] for each in turns) for name in calls}
 
