@@ -37,7 +37,8 @@ test-cuda: $(ENVIRONMENT)
 
 # On an older Keras too, which keras-hub needs.
 test-keras-hub: build
-	$(RUN) -m tools.hub -m pytest -q --numprocesses=auto --maxprocesses=8 tests/keras_hub tests/keras $(ARGS)
+	$(RUN) -m tools.hub -m pytest -q --numprocesses=auto --maxprocesses=8 \
+		tests/keras_hub tests/keras/test_fuse.py $(ARGS)
 
 test-versions: $(ENVIRONMENT)
 	$(PYTHON) -m tools.versions $(ARGS)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import layers, ops
 
 import tf_where as tw
+from tests import processes
 from tests.keras import compare, jobs
 from tests.keras.compare import TOKENS, VALID
 
@@ -113,6 +114,10 @@ def test_lora_and_accumulated_gradients():
 @pytest.mark.parametrize("policy", ["mixed_float16"], indirect=True)
 def test_mixed_precision(policy):
     check(language_model(), (TOKENS, LABELS, WEIGHTS), skips=[True], tolerance=5e-3)
+
+
+def test_two_replicas():
+    assert "weights match" in processes.run("-m", "tests.keras.distributed")
 
 
 def test_a_loss_or_a_metric_that_needs_the_logits_gets_them():

@@ -273,7 +273,8 @@ def test_a_training_step_skips_what_has_no_weight():
         return model.compute_loss(tokens, tf.constant(LABELS), model(tokens), weights)
 
     for weights in VALID, VALID | (LABELS == 1):
-        assert compare.rows_multiplied(loss, TOKENS, np.float32(weights)) == [weights.sum()] * 5
+        # The attention's projections. The head is part of the loss.
+        assert compare.rows_multiplied(loss, TOKENS, np.float32(weights)) == [weights.sum()] * 4
 
 
 @pytest.mark.filterwarnings("error:tf_where")

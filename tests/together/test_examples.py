@@ -27,5 +27,5 @@ def test_the_readme_examples_run():
     blocks = re.findall(r"```python\n(.*?)```", (processes.ROOT / "README.md").read_text(), re.S)
     model = "from examples.fused_transformer import transformer; model = transformer()\n"
     output = processes.run_code("".join([model, *blocks, "print(values.numpy(), int(count))"]))
-    assert "skips padding" in output
+    assert "skips the padding" in output
     assert output.endswith("[2. 4. 0.] 2\n")
