@@ -12,7 +12,7 @@
 namespace tf_where::testing {
 namespace {
 
-// One random problem, with a bias, a mask and segments.
+// One random problem, with a bias, a mask, segments and offsets.
 template <typename S>
 class Trial {
  public:
@@ -34,6 +34,7 @@ class Trial {
                             mask_.data(),
                             ids_.data(),
                             ids_.data() + batch() * queries(),
+                            offsets_,
                             results[0].data(),
                             statistics.data(),
                             grad_.data()};
@@ -51,7 +52,8 @@ class Trial {
   }
 
   void CheckResult(const Buffer& result) const {
-    for (int64_t row = 0; row < rows() && plan_.drop_below == 0 && plan_.cap_bits == 0;
+    for (int64_t row = 0;
+         row < rows() && plan_.drop_below == 0 && plan_.cap_bits == 0;
          row += 1 + rows() / 20) {
       double total = 0;
       double sum = 0;  // Of the first element of the values.
@@ -91,6 +93,7 @@ class Trial {
     plan.set_soft_cap(c.OneOf<double>({0, 0, 0, 2}));
     plan.seeds = plan.biases = plan.masks = 1;
     plan.segment_ids = 2;
+    plan.offsets = 1;
     return plan;
   }
 
@@ -128,7 +131,7 @@ class Trial {
       for (int d = 0; d < kScoreDims; ++d)
         offsets[i] += at[d] * tensor.strides[d];
     }
-    const int64_t ahead = key - at[kQueries];
+    const int64_t ahead = key - at[kQueries] - offsets_[at[kBatch]];
     if (mask_.data()[offsets[1]] == 0 ||
         (plan_.left >= 0 && -ahead > plan_.left) ||
         (plan_.right >= 0 && ahead > plan_.right) ||
@@ -147,6 +150,8 @@ class Trial {
   Case& c_;
   AttentionPlan plan_;
   const int64_t varies_[2] = {c_.Below(16), c_.Below(16)};
+  const int64_t offsets_[2] = {c_.OneOf<int64_t>({0, 0, c_.Below(keys())}),
+                               c_.Below(3 * keys()) - keys()};
   const Buffer query_ = Values(rows() * plan_.depth);
   const Buffer key_ = Values(batch() * keys() * plan_.kv_heads * plan_.depth);
   const Buffer value_ =

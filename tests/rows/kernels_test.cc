@@ -101,23 +101,28 @@ class RowTrial {
       for (int64_t j = 0; j < width && IsSelected(row); ++j) {
         double logit = bias[j];
         for (int64_t k = 0; k < depth; ++k) {
-          logit += x[row * depth + k] *
-                   kernel[plan_.transposes_kernel ? j * depth + k : k * width + j];
+          logit +=
+              x[row * depth + k] *
+              kernel[plan_.transposes_kernel ? j * depth + k : k * width + j];
         }
         logit = 4 * std::tanh(logit / 4);
         sum += std::exp(logit);
-        losses[row] -= logit * (0.25 / static_cast<double>(width) + (j == label[row] ? 0.75 : 0));
+        losses[row] -= logit * (0.25 / static_cast<double>(width) +
+                                (j == label[row] ? 0.75 : 0));
       }
       losses[row] += IsSelected(row) ? std::log(sum) : 0;
     }
     const Buffer stored[] = {Store(x, plan_.type), Store(kernel, plan_.type),
                              Store(bias, plan_.type),
                              Store(Random(plan_.rows), cpu::kTypeOf<S>)};
-    std::vector<const Buffer*> inputs = {&stored[0], &stored[1], &stored[2], &labels};
+    std::vector<const Buffer*> inputs = {&stored[0], &stored[1], &stored[2],
+                                         &labels};
     const int64_t bytes = stored[3].size();
-    const auto forward = Run(RowPass::kCrossEntropy, inputs, {bytes, labels.size(), 2 * bytes});
+    const auto forward =
+        Run(RowPass::kCrossEntropy, inputs, {bytes, labels.size(), 2 * bytes});
     inputs.push_back(&stored[3]);
-    std::vector<int64_t> sizes = {stored[0].size(), stored[1].size(), stored[2].size(), bytes, labels.size()};
+    std::vector<int64_t> sizes = {stored[0].size(), stored[1].size(),
+                                  stored[2].size(), bytes, labels.size()};
     const auto alone = Run(RowPass::kCrossEntropyGrad, inputs, sizes);
     inputs.push_back(&forward[2]);
     sizes.resize(3);
@@ -214,8 +219,7 @@ class RowTrial {
       std::vector<Buffer> results;
       std::vector<void*> out(output_bytes.size());
       for (size_t i = 0; i < out.size(); ++i)
-        out[i] =
-            results.emplace_back(c_.Output(output_bytes[i], 8)).data();
+        out[i] = results.emplace_back(c_.Output(output_bytes[i], 8)).data();
       cpu::RunOnRows({plan_, in.data(), out.data()}, workers);
       return results;
     };
@@ -243,13 +247,15 @@ class RowTrial {
       bytes[i] = static_cast<int64_t>(wanted[i].size()) * WidthOf(type_at(i));
     const std::vector<Buffer> results = Run(pass, pointers, bytes);
     for (size_t i = 0; i < wanted.size(); ++i) {
-      ExpectNear(Load(results[i], type_at(i)), Load(Store(wanted[i], type_at(i)), type_at(i)), tolerance);
+      ExpectNear(Load(results[i], type_at(i)),
+                 Load(Store(wanted[i], type_at(i)), type_at(i)), tolerance);
     }
   }
 
   void ExpectNear(const Values& found, const Values& wanted, double tolerance) {
     for (size_t j = 0; j < found.size(); ++j) {
-      c_.Expect(std::abs(found[j] - wanted[j]) <= tolerance * (0.1 + std::abs(wanted[j])),
+      c_.Expect(std::abs(found[j] - wanted[j]) <=
+                    tolerance * (0.1 + std::abs(wanted[j])),
                 "a result on rows");
     }
   }

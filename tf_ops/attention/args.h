@@ -34,16 +34,18 @@ struct AttentionPlan {
   int64_t kv_heads = 1;
   int64_t depth = 0;
   int64_t value_depth = 0;
-  // Query i may see the keys from i - left to i + right. Negative is no limit.
+  // The query at position p may see the keys from p - left to p + right.
+  // Negative is no limit.
   int64_t left = -1;
   int64_t right = -1;
   // A weight is dropped if a uniform 32-bit number is below this.
   int64_t drop_below = 0;
   int64_t cap_bits = 0;  // Those of `soft_cap()`.
-  int64_t seeds = 0;   // Each pair serves an equal share of the batch.
-  int64_t biases = 0;  // 0 or 1.
+  int64_t seeds = 0;     // Each pair serves an equal share of the batch.
+  int64_t biases = 0;    // 0 or 1.
   int64_t masks = 0;
   int64_t segment_ids = 0;  // 0 or 2.
+  int64_t offsets = 0;      // 0 or 1.
 };
 
 inline constexpr int kPlanIntegers = sizeof(AttentionPlan) / sizeof(int64_t);
@@ -85,6 +87,7 @@ struct AttentionArgs : AttentionPlan {
       query_ids = static_cast<const int64_t*>(*inputs++);
       key_ids = static_cast<const int64_t*>(*inputs++);
     }
+    if (offsets > 0) query_offsets = static_cast<const int64_t*>(*inputs++);
     if (Is(AttentionPass::kForward)) {
       output = outputs[0];
       statistics = static_cast<double*>(outputs[1]);
@@ -116,6 +119,8 @@ struct AttentionArgs : AttentionPlan {
   std::vector<Broadcast> mask;
   const int64_t* query_ids = nullptr;  // [batch, queries]
   const int64_t* key_ids = nullptr;    // [batch, keys]
+  // [batch], the position of the first query. Without them it is 0.
+  const int64_t* query_offsets = nullptr;
 
   // The forward pass writes these two, and the others read them.
   void* output;  // [batch, queries, heads, value_depth]

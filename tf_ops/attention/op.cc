@@ -73,13 +73,14 @@ bias: None or one, which is added to the scores. It has rank 4, and broadcasts
   to [batch, heads, T, S].
 masks: Any number, shaped as a bias is. A query sees a key where all are true.
 segment_ids: None, or two of the shapes [batch, T] and [batch, S]. A query sees
-  the keys of its own id.
+  the keys of its own id. One more may follow, or stand alone: offsets of the
+  shape [batch]. Query i stands at the position offset + i, or else at i.
 T: The dtype of the values. Half types are computed in float32.
 num_biases: 0 or 1.
 num_masks: The length of `masks`.
-num_segment_ids: 0 or 2.
-left: Query i sees no key before i - left. Negative is no limit.
-right: Query i sees no key after i + right. Negative is no limit; 0 is causal.
+num_segment_ids: 0 or 2; 1 or 3 with offsets.
+left: A query at position p sees no key before p - left. Negative is no limit.
+right: It sees none after p + right. Negative is no limit; 0 is causal.
 dropout_rate: The share of the weights that is dropped.
 soft_cap: Unless it is 0, a scaled dot product x becomes
   soft_cap * tanh(x / soft_cap), before the bias.
@@ -111,7 +112,7 @@ grad: The gradient for `output`.
       .Attr("left: int = -1")                         \
       .Attr("right: int = -1")                        \
       .Attr("dropout_rate: float = 0")                \
-      .Attr("soft_cap: float = 0") \
+      .Attr("soft_cap: float = 0")                    \
       .SetShapeFn(AttentionShape<pass>)
 
 #define TF_WHERE_DEFINE_ATTENTION_GRAD(name, pass) \

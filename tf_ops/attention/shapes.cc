@@ -32,7 +32,8 @@ absl::Status Refuse(absl::string_view problem,
 
 }  // namespace
 
-absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate, float cap) {
+absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate,
+                                     float cap) {
   plan_.type = static_cast<int64_t>(FloatTypeOf(dtype));
   if (!(rate >= 0 && rate < 1)) {
     return absl::InvalidArgumentError(
@@ -48,10 +49,11 @@ absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate, flo
   const int64_t least_biases = pass() == AttentionPass::kBiasGradient ? 1 : 0;
   if (plan_.biases < least_biases || plan_.biases > 1 ||
       (plan_.segment_ids != 0 && plan_.segment_ids != 2)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        kFunction,
-        ": the op takes one bias or none, and two tensors of segment "
-        "ids or none. The gradient of a bias needs one."));
+    return absl::InvalidArgumentError(
+        absl::StrCat(kFunction,
+                     ": the op takes one bias or none, and up to three tensors "
+                     "as segment_ids."
+                     " The gradient of a bias needs one."));
   }
   return absl::OkStatus();
 }
@@ -59,10 +61,13 @@ absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate, flo
 const char* AttentionSpec::InputLabels(int input) const {
   // k is the heads of the keys, v the depth of the values, and g the seeds.
   static constexpr const char* kFirst[] = {"bthd", "bskd", "bskv", "", "g2"};
-  static constexpr const char* kLast[] = {"bt", "bs", "bthv", "bth2", "bthv"};
+  static constexpr const char* kIds[] = {"bt", "bs"};
+  static constexpr const char* kLast[] = {"b", "bthv", "bth2", "bthv"};
   if (input < kFirstBroadcast) return kFirst[input];
   if (Broadcasts(input)) return kScoreLabels;
-  return kLast[input - end_of_masks() + 2 - plan_.segment_ids];
+  const int rest = input - end_of_masks();
+  if (rest < plan_.segment_ids) return kIds[rest];
+  return kLast[rest - plan_.segment_ids + 1 - plan_.offsets];
 }
 
 std::vector<const char*> AttentionSpec::OutputLabels() const {

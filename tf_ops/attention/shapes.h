@@ -18,8 +18,9 @@ inline constexpr char kAttentionGradOp[] = "TfWhere>MaskedAttentionGrad";
 inline constexpr char kAttentionBiasGradOp[] =
     "TfWhere>MaskedAttentionBiasGrad";
 
-// The first inputs of each op. Then come the bias, the masks and the segment
-// ids; and for a gradient, the two results and the gradient for the first.
+// The first inputs of each op. Then come the bias, the masks, the segment
+// ids and the offsets; and for a gradient, the two results and the gradient for
+// the first.
 enum AttentionInput : uint8_t {
   kQuery,
   kKey,
@@ -52,6 +53,8 @@ class AttentionSpec {
     TF_RETURN_IF_ERROR(context->GetAttr("num_biases", &plan_.biases));
     TF_RETURN_IF_ERROR(context->GetAttr("num_masks", &plan_.masks));
     TF_RETURN_IF_ERROR(context->GetAttr("num_segment_ids", &plan_.segment_ids));
+    plan_.offsets = plan_.segment_ids % 2;
+    plan_.segment_ids -= plan_.offsets;
     return Complete(dtype, rate, cap);
   }
 

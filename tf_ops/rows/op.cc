@@ -122,7 +122,8 @@ centers: Whether the mean is subtracted first: a layer norm, and not an RMS norm
 epsilon: It is added to the mean square, under the root.
 )doc";
 
-constexpr char kCrossEntropyDoc[] = R"doc(kernel: Has the shape [depth, classes].
+constexpr char kCrossEntropyDoc[] =
+    R"doc(kernel: Has the shape [depth, classes].
 bias: Has the shape [classes].
 labels: Has the shape [...]. That of a selected row must be one of the classes.
 result: The cross-entropy of each row.
@@ -136,7 +137,8 @@ label_smoothing: The share of the target that is spread over all classes.
 soft_cap: Unless it is 0, logits become soft_cap * tanh(logits / soft_cap).
 )doc";
 
-constexpr char kProductGradientsDoc[] = R"doc(dkernel: The gradient for `kernel`.
+constexpr char kProductGradientsDoc[] =
+    R"doc(dkernel: The gradient for `kernel`.
 dbias: The gradient for `bias`.
 num_dinputs: The length of `dinputs`.
 num_dkernels: The length of `dkernel`.
@@ -158,25 +160,25 @@ dinputs: The gradient for `inputs`.
       .SetShapeFn(RowShape<pass>)
 
 #define TF_WHERE_DEFINE_PRODUCT(name, pass) \
-  TF_WHERE_DEFINE_ON_ROWS(name, pass)     \
-      .Input("kernel: T")                 \
-      .Input("bias: num_biases * T")      \
+  TF_WHERE_DEFINE_ON_ROWS(name, pass)       \
+      .Input("kernel: T")                   \
+      .Input("bias: num_biases * T")        \
       .Attr("num_biases: int >= 0")
 
 // No defaults: a SavedModel strips them, and its loader then counts none.
-#define TF_WHERE_PRODUCT_GRADIENTS() \
-    Output("dinputs: num_dinputs * T") \
-    .Output("dkernel: num_dkernels * T") \
-    .Output("dbias: num_biases * T") \
-    .Attr("num_dinputs: int >= 0") \
-    .Attr("num_dkernels: int >= 0")
+#define TF_WHERE_PRODUCT_GRADIENTS()       \
+  Output("dinputs: num_dinputs * T")       \
+      .Output("dkernel: num_dkernels * T") \
+      .Output("dbias: num_biases * T")     \
+      .Attr("num_dinputs: int >= 0")       \
+      .Attr("num_dkernels: int >= 0")
 
 #define TF_WHERE_DEFINE_CROSS_ENTROPY(name, pass) \
-  TF_WHERE_DEFINE_PRODUCT(name, pass)     \
-      .Input("labels: int64") \
-      .Attr("W: {float, double}") \
-      .Attr("transpose_kernel: bool = false") \
-      .Attr("label_smoothing: float = 0") \
+  TF_WHERE_DEFINE_PRODUCT(name, pass)             \
+      .Input("labels: int64")                     \
+      .Attr("W: {float, double}")                 \
+      .Attr("transpose_kernel: bool = false")     \
+      .Attr("label_smoothing: float = 0")         \
       .Attr("soft_cap: float = 0")
 
 #define TF_WHERE_DEFINE_DENSE(name, pass) \
@@ -209,15 +211,17 @@ TF_WHERE_DEFINE_DENSE("TfWhere>DenseGrad", RowPass::kDenseGrad)
     .Doc(absl::StrCat("The gradients of TfWhere>Dense.", kSharedDoc, kDenseDoc,
                       kGradientDoc, kProductGradientsDoc));
 
-TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropy", RowPass::kCrossEntropy)
+TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropy",
+                              RowPass::kCrossEntropy)
     .Output("result: W")
     .Output("predictions: int64")
     .Output("statistics: W")
-    .Doc(absl::StrCat(
-        "The softmax cross-entropy of inputs @ kernel + bias, for the selected rows.",
-        kSharedDoc, kCrossEntropyDoc));
+    .Doc(absl::StrCat("The softmax cross-entropy of inputs @ kernel + bias, "
+                      "for the selected rows.",
+                      kSharedDoc, kCrossEntropyDoc));
 
-TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropyGrad", RowPass::kCrossEntropyGrad)
+TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropyGrad",
+                              RowPass::kCrossEntropyGrad)
     .Input("grad: W")
     .Input("statistics: num_statistics * W")
     .TF_WHERE_PRODUCT_GRADIENTS()
@@ -225,8 +229,9 @@ TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropyGrad", RowPass::kCrossE
     .Output("predictions: num_results * int64")
     .Attr("num_statistics: int >= 0")
     .Attr("num_results: int >= 0")
-    .Doc(absl::StrCat("The gradients of TfWhere>LinearCrossEntropy.", kSharedDoc, kCrossEntropyDoc,
-                      kGradientDoc, kProductGradientsDoc,
+    .Doc(absl::StrCat("The gradients of TfWhere>LinearCrossEntropy.",
+                      kSharedDoc, kCrossEntropyDoc, kGradientDoc,
+                      kProductGradientsDoc,
                       R"doc(num_statistics: The length of `statistics`.
 num_results: The length of `result` and of `predictions`. With no statistics,
   the op does the work of the forward one too, and can stand in for it.

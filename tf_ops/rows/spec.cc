@@ -50,9 +50,17 @@ Signature SignatureOf(const RowPlan& plan) {
               {{"result", "*"}, {"predictions", "*"}, {"statistics", "*2"}}};
     case RowPass::kCrossEntropyGrad:
       return {"linear_cross_entropy",
-              {inputs, where, kernel, bias, labels, {"grad", "*"},
+              {inputs,
+               where,
+               kernel,
+               bias,
+               labels,
+               {"grad", "*"},
                {"statistics", "*2", "num_statistics"}},
-              {dinputs, dkernel, dbias, {"result", "*", "num_results"},
+              {dinputs,
+               dkernel,
+               dbias,
+               {"result", "*", "num_results"},
                {"predictions", "*", "num_results"}}};
     case RowPass::kNorm:
       return {"norm", {inputs, where, scale, offset}, {{"result", "*k"}}};
@@ -124,7 +132,7 @@ class Sizes {
 
 absl::Status RowSpec::ReadTensors(const GetAttr& get) {
   if (pass() == RowPass::kDense || pass() == RowPass::kDenseGrad ||
- plan_.is_cross_entropy())
+      plan_.is_cross_entropy())
     TF_RETURN_IF_ERROR(get("transpose_kernel", &plan_.transposes_kernel));
   const Signature signature = SignatureOf(plan_);
   function_ = signature.function;
@@ -247,9 +255,8 @@ absl::Status RowSpec::Infer(const Shapes& inputs, Shapes* outputs) const {
   for (int i = 0; i < static_cast<int>(inputs.size()); ++i) {
     if (!sizes.Add(inputs_[i], inputs[i])) return Refuse(inputs, i);
   }
-  TF_RETURN_IF_ERROR(
-      Require(!plan_.is_cross_entropy() || sizes.width() != 0,
-              "kernel has no classes. Pass one or more."));
+  TF_RETURN_IF_ERROR(Require(!plan_.is_cross_entropy() || sizes.width() != 0,
+                             "kernel has no classes. Pass one or more."));
   outputs->assign(outputs_.size(), {});
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (const auto dims = sizes.Of(outputs_[i]))

@@ -18,10 +18,13 @@
 namespace tf_where {
 
 // In the order of RowPass.
-inline constexpr const char* kRowOps[] = {"TfWhere>Dense", "TfWhere>DenseGrad",
-                                          "TfWhere>Norm", "TfWhere>NormGrad",
-                                          "TfWhere>Dropout", "TfWhere>LinearCrossEntropy",
-"TfWhere>LinearCrossEntropyGrad"};
+inline constexpr const char* kRowOps[] = {"TfWhere>Dense",
+                                          "TfWhere>DenseGrad",
+                                          "TfWhere>Norm",
+                                          "TfWhere>NormGrad",
+                                          "TfWhere>Dropout",
+                                          "TfWhere>LinearCrossEntropy",
+                                          "TfWhere>LinearCrossEntropyGrad"};
 
 // An input or an output.
 struct RowTensor {

@@ -174,7 +174,8 @@ bool LowerRowOps() {
 
 const bool kRowOpsAreLowered =
     LowerRowOps<RowPass::kDense, RowPass::kDenseGrad, RowPass::kNorm,
-                RowPass::kNormGrad, RowPass::kDropout, RowPass::kCrossEntropy, RowPass::kCrossEntropyGrad>();
+                RowPass::kNormGrad, RowPass::kDropout, RowPass::kCrossEntropy,
+                RowPass::kCrossEntropyGrad>();
 
 }  // namespace
 }  // namespace tf_where

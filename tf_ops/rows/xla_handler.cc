@@ -10,8 +10,8 @@ namespace {
 absl::Status Run(const HandlerCall& call) {
   RowPlan plan;
   std::memcpy(static_cast<void*>(&plan), call.parameters.data(), sizeof(plan));
-  const auto error = cpu::RunOnRows({plan, call.operands.data(), call.results.data()},
-                 call.workers);
+  const auto error = cpu::RunOnRows(
+      {plan, call.operands.data(), call.results.data()}, call.workers);
   return error ? absl::InvalidArgumentError(*error) : absl::OkStatus();
 }
 

@@ -95,7 +95,9 @@ AttentionLoops<S> FindLoops(FloatType type) {
           Dots<S>,
           MultiplyFetching<S>,
           IsBounded<S>,
-          Steps::Cap, Steps::CapGradient, Steps::Hide,
+          Steps::Cap,
+          Steps::CapGradient,
+          Steps::Hide,
           Steps::Softmax,
           Steps::SoftmaxGradient};
 }

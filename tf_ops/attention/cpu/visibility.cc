@@ -16,18 +16,12 @@ std::pair<int64_t, int64_t> RangeOf(const int64_t* ids, int64_t count) {
   return {*least, *most};
 }
 
-int64_t Reach(int64_t limit, int64_t most) {
-  return limit < 0 ? most : std::min(limit, most);
-}
-
 }  // namespace
 
 Visibility::Visibility(const AttentionArgs& args,
                        std::pmr::memory_resource* memory)
     : args_(args),
       tiles_(CeilDiv(args.sides[kKeys], kTileKeys)),
-      left_(Reach(args.left, args.sides[kQueries])),
-      right_(Reach(args.right, args.sides[kKeys])),
       tile_ids_(memory) {
   if (args.key_ids == nullptr) return;
   const int64_t keys = args.sides[kKeys];
@@ -39,10 +33,26 @@ Visibility::Visibility(const AttentionArgs& args,
   }
 }
 
+Visibility::Band Visibility::BandOf(int64_t batch) const {
+  const int64_t least = -args_.sides[kQueries];
+  const int64_t most = args_.sides[kKeys];
+  const int64_t offset = args_.offsets > 0 ? args_.query_offsets[batch] : 0;
+  const auto at = [&](int64_t distance) {
+    int64_t sum = 0;
+    if (__builtin_add_overflow(offset, distance, &sum))
+      return distance < 0 ? least : most;
+    return std::clamp(sum, least, most);
+  };
+  return {args_.left < 0 ? least : at(-args_.left),
+          args_.right < 0 ? most : at(args_.right)};
+}
+
 TileRange Visibility::TilesOf(const Block& block) const {
   const int64_t last = block.query_of(block.lanes - 1);
-  TileRange range = {std::max<int64_t>(0, block.query - left_) / kTileKeys,
-                     std::min(tiles_, (last + right_) / kTileKeys + 1)};
+  const Band band = BandOf(block.batch);
+  TileRange range = {
+      std::max<int64_t>(0, block.query + band.first) / kTileKeys,
+      std::min(tiles_, (last + band.last + kTileKeys) / kTileKeys)};
   if (args_.key_ids == nullptr) return range;
   const IdRange own = RangeOf(
       args_.query_ids + block.batch * args_.sides[kQueries] + block.query,
@@ -90,9 +100,10 @@ uint64_t Visibility::Find(const Block& block, int64_t tile,
   }
   if (shared == 0) return 0;
 
+  const Band band = BandOf(block.batch);
   const auto window = [&](int64_t lane) {
     const int64_t place = block.query_of(lane) - key;
-    return LowBits(place + right_ + 1) & ~LowBits(place - left_);
+    return LowBits(place + band.last + 1) & ~LowBits(place + band.first);
   };
   if ((window(0) & window(block.lanes - 1) & shared) == shared) {
     std::fill_n(visible, block.lanes, shared);

@@ -33,16 +33,20 @@ class Visibility {
  private:
   // The least and the greatest of some segment ids.
   using IdRange = std::pair<int64_t, int64_t>;
+  // Query i of a batch row may see the keys from i + first to i + last. Both
+  // are cut, so that no sum with an index overflows.
+  struct Band {
+    int64_t first;
+    int64_t last;
+  };
 
+  Band BandOf(int64_t batch) const;
   uint64_t MaskBits(const Broadcast& mask, int64_t offset, int64_t size) const;
   void KeepSegments(const Block& block, int64_t key, int64_t size,
                     uint64_t* visible) const;
 
   const AttentionArgs& args_;
   int64_t tiles_;
-  // The window, cut so that no sum with a position overflows.
-  int64_t left_;
-  int64_t right_;
   std::pmr::vector<IdRange> tile_ids_;
   MaskBitsFn mask_bits_ = ChooseMaskBits();
 };

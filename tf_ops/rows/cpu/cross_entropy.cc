@@ -66,7 +66,8 @@ struct Score {
       prediction = classes.first + (found - logits);
     }
     const double gap = static_cast<double>(part.greatest) - greatest;
-    exponentials += part.exponentials * (part.greatest < greatest ? std::exp(gap) : 1);
+    exponentials +=
+        part.exponentials * (part.greatest < greatest ? std::exp(gap) : 1);
     total += part.total;
   }
 
@@ -88,7 +89,8 @@ class Logits {
         bias_(args.Has(kShifts) ? args.width : 0, workers.memory),
         scores_(selection_.count(), workers.memory) {
     if (args.Has(kShifts))
-      ChooseConversions<S>(args.type).widen(args.In(kShifts), args.width, 1, bias_.data());
+      ChooseConversions<S>(args.type).widen(args.In(kShifts), args.width, 1,
+                                            bias_.data());
   }
 
   const Selection& selection() const { return selection_; }
@@ -107,27 +109,34 @@ class Logits {
   // The width of the tiles that have this height.
   int64_t ClassStep(int64_t rows) const {
     // The gradient may also keep its part of the kernel's.
-    const int64_t most = kTileBytes / int64_t{sizeof(S)} / std::max(rows, args_.depth);
-    return RoundUp(EvenStep(args_.width, std::max(most, kClassStep)), kClassStep);
+    const int64_t most =
+        kTileBytes / int64_t{sizeof(S)} / std::max(rows, args_.depth);
+    return RoundUp(EvenStep(args_.width, std::max(most, kClassStep)),
+                   kClassStep);
   }
 
   // `scores` says whether to add them to the scores of their rows.
   void Compute(Span rows, Span classes, Matrix<S> tile, bool scores) {
-    Multiply<S>({rows.size, args_.depth, classes.size, inputs().From(rows.first),
-                 ClassesOf(args_.In(kWeights), classes), args_.transposes_kernel,
+    Multiply<S>({rows.size,
+                 args_.depth,
+                 classes.size,
+                 inputs().From(rows.first),
+                 ClassesOf(args_.In(kWeights), classes),
+                 args_.transposes_kernel,
                  {tile.data, kTypeOf<S>, tile.pitch},
                  bias_.empty() ? nullptr : &bias_[classes.first]},
                 workers_);
     if (!scores && args_.soft_cap == 0) return;
     ParallelFor(workers_, rows.size, 4 * classes.size * int64_t{sizeof(S)},
                 [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) {
-        S* logits = tile.Row(i);
-        if (args_.soft_cap != 0)
-          loops_.cap(logits, classes.size, static_cast<S>(args_.soft_cap));
-        if (scores) AddToScore(rows.first + i, classes, logits);
-      }
-    });
+                  for (; i < end; ++i) {
+                    S* logits = tile.Row(i);
+                    if (args_.soft_cap != 0)
+                      loops_.cap(logits, classes.size,
+                                 static_cast<S>(args_.soft_cap));
+                    if (scores) AddToScore(rows.first + i, classes, logits);
+                  }
+                });
   }
 
   void ScoreAll() {
@@ -157,7 +166,8 @@ class Logits {
 
   // Any of them may be null.
   void Store(void* losses, void* predictions, void* statistics) const {
-    Spread(static_cast<S*>(losses), 1, [&](int64_t i, S* to) { *to = LossOf(i); });
+    Spread(static_cast<S*>(losses), 1,
+           [&](int64_t i, S* to) { *to = LossOf(i); });
     Spread(static_cast<int64_t*>(predictions), 1,
            [&](int64_t i, int64_t* to) { *to = scores_[i].prediction; });
     Spread(static_cast<S*>(statistics), 2, [&](int64_t i, S* to) {
@@ -169,7 +179,8 @@ class Logits {
  private:
   void AddToScore(int64_t row, Span classes, const S* logits) {
     const int64_t label = LabelOf(row) - classes.first;
-    if (label >= 0 && label < classes.size) scores_[row].at_label = logits[label];
+    if (label >= 0 && label < classes.size)
+      scores_[row].at_label = logits[label];
     // Short sums in S gather little rounding error.
     constexpr int64_t kPart = 4096;
     ForEachSpan(classes.size, kPart, [&](Span part) {
@@ -183,10 +194,12 @@ class Logits {
     const Score<S>& score = scores_[row];
     double expected = score.at_label;
     if (args_.smoothing != 0) {
-      expected = (1 - args_.smoothing) * expected +
-                 args_.smoothing * score.total / static_cast<double>(args_.width);
+      expected =
+          (1 - args_.smoothing) * expected +
+          args_.smoothing * score.total / static_cast<double>(args_.width);
     }
-    return static_cast<S>(score.greatest - expected + std::log(score.exponentials));
+    return static_cast<S>(score.greatest - expected +
+                          std::log(score.exponentials));
   }
 
   template <typename T, typename Fn>
@@ -217,11 +230,16 @@ class Backward {
         logits_(logits),
         count_(logits.selection().count()),
         is_half_(WidthOf(args.type) != sizeof(S)),
-        input_sums_(is_half_ && args.Out(kForInputs) != nullptr ? count_ * args.depth : 0,
+        input_sums_(is_half_ && args.Out(kForInputs) != nullptr
+                        ? count_ * args.depth
+                        : 0,
                     workers.memory),
-        kernel_sums_(is_half_ && args.Out(kForWeights) != nullptr ? tile_classes * args.depth : 0,
+        kernel_sums_(is_half_ && args.Out(kForWeights) != nullptr
+                         ? tile_classes * args.depth
+                         : 0,
                      workers.memory),
-        bias_sums_(args.Out(kForShifts) != nullptr ? args.width : 0, workers.memory) {}
+        bias_sums_(args.Out(kForShifts) != nullptr ? args.width : 0,
+                   workers.memory) {}
 
   // For a half type, the tiles of some classes must follow each other.
   void Add(Span rows, Span classes, Matrix<S> tile) {
@@ -237,21 +255,26 @@ class Backward {
     logits_.selection().ClearOthers(args_.Out(kForInputs), args_.depth);
     if (auto* for_kernel = static_cast<uint8_t*>(args_.Out(kForWeights));
         for_kernel != nullptr && count_ == 0)
-      std::fill_n(for_kernel, args_.depth * args_.width * WidthOf(args_.type), 0);
+      std::fill_n(for_kernel, args_.depth * args_.width * WidthOf(args_.type),
+                  0);
   }
 
  private:
   void DifferentiateRow(int64_t row, Span classes, S* logits) const {
-    const S grad = static_cast<const S*>(args_.In(kForLosses))[logits_.selection().Pick(row)];
+    const S grad = static_cast<const S*>(
+        args_.In(kForLosses))[logits_.selection().Pick(row)];
     const auto cap = static_cast<S>(args_.soft_cap);
     const int64_t label = logits_.LabelOf(row) - classes.first;
     const bool has_label = label >= 0 && label < classes.size;
     const S ratio = has_label && cap != 0 ? logits[label] / cap : 0;
-    const auto target = static_cast<S>(args_.smoothing / static_cast<double>(args_.width));
-    loops_.differentiate(logits, classes.size,
-                         {logits_.GreatestOf(row), logits_.LogSumOf(row), grad, target, cap});
+    const auto target =
+        static_cast<S>(args_.smoothing / static_cast<double>(args_.width));
+    loops_.differentiate(
+        logits, classes.size,
+        {logits_.GreatestOf(row), logits_.LogSumOf(row), grad, target, cap});
     if (has_label)
-      logits[label] -= grad * static_cast<S>(1 - args_.smoothing) * (1 - ratio * ratio);
+      logits[label] -=
+          grad * static_cast<S>(1 - args_.smoothing) * (1 - ratio * ratio);
   }
 
   void Differentiate(Span rows, Span classes, Matrix<S> tile) {
@@ -264,43 +287,59 @@ class Backward {
             std::transform(own, own + summed, tile.Row(i), own, std::plus<S>());
           }
         });
-    for (int64_t j = 0; j < summed; ++j) bias_sums_[classes.first + j] += sums[j];
+    for (int64_t j = 0; j < summed; ++j)
+      bias_sums_[classes.first + j] += sums[j];
   }
 
   void AddForInputs(Span rows, Span classes, const Rows& grad) const {
     const int64_t depth = args_.depth;
-    const Rows result = logits_.selection().Of(args_.Out(kForInputs), depth).From(rows.first);
-    const Rows sums = is_half_ ? Rows{input_sums_.data(), kTypeOf<S>, depth}.From(rows.first) : result;
-    Matmul product = {rows.size, classes.size, depth, grad,
+    const Rows result =
+        logits_.selection().Of(args_.Out(kForInputs), depth).From(rows.first);
+    const Rows sums =
+        is_half_ ? Rows{input_sums_.data(), kTypeOf<S>, depth}.From(rows.first)
+                 : result;
+    Matmul product = {rows.size,
+                      classes.size,
+                      depth,
+                      grad,
                       logits_.ClassesOf(args_.In(kWeights), classes),
-                      !args_.transposes_kernel, sums};
+                      !args_.transposes_kernel,
+                      sums};
     product.adds = classes.first > 0;
     Multiply<S>(product, workers_);
-    if (is_half_ && classes.end() == args_.width) Round(sums, rows.size, result);
+    if (is_half_ && classes.end() == args_.width)
+      Round(sums, rows.size, result);
   }
 
   void AddForKernel(Span rows, Span classes, const Rows& grad) const {
     const bool transposes = args_.transposes_kernel;
     const Rows result = logits_.ClassesOf(args_.Out(kForWeights), classes);
-    const Rows sums = is_half_ ? Rows{kernel_sums_.data(), kTypeOf<S>, transposes ? args_.depth : classes.size} : result;
-    FindKernelGradient<S>({rows.size, args_.depth, classes.size, logits_.inputs().From(rows.first),
-                           grad, transposes, sums, rows.first > 0}, workers_);
+    const Rows sums = is_half_ ? Rows{kernel_sums_.data(), kTypeOf<S>,
+                                      transposes ? args_.depth : classes.size}
+                               : result;
+    FindKernelGradient<S>({rows.size, args_.depth, classes.size,
+                           logits_.inputs().From(rows.first), grad, transposes,
+                           sums, rows.first > 0},
+                          workers_);
     if (is_half_ && rows.end() == count_)
       Round(sums, transposes ? classes.size : args_.depth, result);
   }
 
   void Round(const Rows& sums, int64_t rows, const Rows& result) const {
-    ParallelFor(workers_, rows, sums.pitch * int64_t{sizeof(S)}, [&](int64_t i, int64_t end) {
-      for (; i < end; ++i)
-        round_(reinterpret_cast<const S*>(sums.At(i)), sums.pitch, 1, result.At(i));
-    });
+    ParallelFor(workers_, rows, sums.pitch * int64_t{sizeof(S)},
+                [&](int64_t i, int64_t end) {
+                  for (; i < end; ++i)
+                    round_(reinterpret_cast<const S*>(sums.At(i)), sums.pitch,
+                           1, result.At(i));
+                });
   }
 
   const RowArgs& args_;
   const Workers& workers_;
   const Logits<S>& logits_;
   const LogitLoops<S> loops_ = ChooseLogitLoops<S>();
-  const decltype(Conversions<S>::round) round_ = ChooseConversions<S>(args_.type).round;
+  const decltype(Conversions<S>::round) round_ =
+      ChooseConversions<S>(args_.type).round;
   int64_t count_;
   bool is_half_;
   Scratch<S> input_sums_;
@@ -311,7 +350,8 @@ class Backward {
 // The height of the chunks whose logits are kept, or 0 if that does not pay.
 template <typename S>
 int64_t KeptRows(const RowArgs& args, int64_t count) {
-  const int64_t room = kKeptBytes / int64_t{sizeof(S)} / PitchFor<S>(args.width);
+  const int64_t room =
+      kKeptBytes / int64_t{sizeof(S)} / PitchFor<S>(args.width);
   const int64_t most = std::min(room, kChunkRows);
   // Sums in S for a whole kernel, or for many rows, would take far more room.
   const bool is_half = WidthOf(args.type) != sizeof(S);
@@ -325,7 +365,8 @@ template <typename S>
 void CrossEntropy(const RowArgs& args, const Workers& workers) {
   Logits<S> logits(args, workers);
   if (logits.selection().count() > 0) logits.ScoreAll();
-  logits.Store(args.Out(kResult), args.Out(kPredictions), args.Out(kNewStatistics));
+  logits.Store(args.Out(kResult), args.Out(kPredictions),
+               args.Out(kNewStatistics));
 }
 
 template <typename S>

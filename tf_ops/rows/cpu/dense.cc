@@ -68,8 +68,13 @@ void FindKernelGradient(const KernelGradient& k, const Workers& workers) {
   const bool swaps = k.transposes;
   const int64_t height = swaps ? k.width : k.depth;
   const Transposed<S> left(swaps ? k.grad : k.inputs, k.rows, height, workers);
-  Matmul product = {height, k.rows, swaps ? k.depth : k.width, left.rows(),
-                    swaps ? k.inputs : k.grad, false, k.result};
+  Matmul product = {height,
+                    k.rows,
+                    swaps ? k.depth : k.width,
+                    left.rows(),
+                    swaps ? k.inputs : k.grad,
+                    false,
+                    k.result};
   product.adds = k.adds;
   Multiply<S>(product, workers);
 }
@@ -126,8 +131,10 @@ void DenseGrad(const RowArgs& args, const Workers& workers) {
         workers, Clearing(args, selection, args.depth, for_inputs));
   }
   if (void* for_kernel = args.Out(kForWeights)) {
-    FindKernelGradient<S>({count, args.depth, width, selection.Of(args.In(kInputs), args.depth), grad,
-      args.transposes_kernel, KernelOf(args, for_kernel), false}, workers);
+    FindKernelGradient<S>(
+        {count, args.depth, width, selection.Of(args.In(kInputs), args.depth),
+         grad, args.transposes_kernel, KernelOf(args, for_kernel), false},
+        workers);
   }
 }
 

@@ -179,9 +179,14 @@ class Multiplier {
         const Strided<S> strip = Strip(row, rows, k, inner);
         const Upcoming upcoming =
             UpcomingFor(row + rows, std::min(end, row + 2 * rows), k, inner);
-        loops_.multiply(
-            {rows, inner, direct, strip, {panels_.data, width}, result, k > 0 || m_.adds},
-            panels_.distance, upcoming);
+        loops_.multiply({rows,
+                         inner,
+                         direct,
+                         strip,
+                         {panels_.data, width},
+                         result,
+                         k > 0 || m_.adds},
+                        panels_.distance, upcoming);
         if (direct < columns_) {
           loops_.multiply(
               {rows,
@@ -297,7 +302,8 @@ class Multiplier {
       if (is_placed) continue;
       if (m_.adds) {
         const auto* before = static_cast<const S*>(result);
-        std::transform(before, before + size, sums.Row(i), sums.Row(i), std::plus<S>());
+        std::transform(before, before + size, sums.Row(i), sums.Row(i),
+                       std::plus<S>());
       }
       for_c_.round(sums.Row(i), size, 1, result);
       if (slopes != nullptr) for_c_.round(slopes_, size, 1, slopes);

@@ -7,7 +7,8 @@ template <typename S>
 void RunAs(const RowArgs& args, const Workers& workers) {
   // In the order of RowPass.
   constexpr void (*kPasses[])(const RowArgs&, const Workers&) = {
-      Dense<S>, DenseGrad<S>, Norm<S>, NormGrad<S>, Dropout<S>, CrossEntropy<S>, CrossEntropyGrad<S>};
+      Dense<S>,        DenseGrad<S>,       Norm<S>, NormGrad<S>, Dropout<S>,
+      CrossEntropy<S>, CrossEntropyGrad<S>};
   kPasses[static_cast<int>(args.pass)](args, workers);
 }
 
@@ -26,11 +27,13 @@ std::optional<std::string> CheckLabels(const RowArgs& args) {
 
 }  // namespace
 
-std::optional<std::string> RunOnRows(const RowArgs& args, const Workers& workers) {
+std::optional<std::string> RunOnRows(const RowArgs& args,
+                                     const Workers& workers) {
   if (args.is_cross_entropy()) {
     if (auto error = CheckLabels(args)) return error;
   }
-  (args.type == FloatType::kFloat64 ? RunAs<double> : RunAs<float>)(args, workers);
+  (args.type == FloatType::kFloat64 ? RunAs<double> : RunAs<float>)(args,
+                                                                    workers);
   return std::nullopt;
 }
 

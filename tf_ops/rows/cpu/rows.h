@@ -10,7 +10,8 @@
 namespace tf_where::cpu {
 
 // Runs any op of this family. Returns the message of an error, if it finds one.
-std::optional<std::string> RunOnRows(const RowArgs& args, const Workers& workers);
+std::optional<std::string> RunOnRows(const RowArgs& args,
+                                     const Workers& workers);
 
 // Its passes. S is float, or double for float64 values.
 template <typename S>
