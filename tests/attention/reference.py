@@ -38,6 +38,7 @@ class Case:
 
     def visible(self):
         i, j = np.ogrid[: self.sides[2], : self.sides[3]]
+        i = i + np.reshape(self.options.get("query_offset", 0), [-1, 1, 1, 1])
         result = np.ones(self.sides, bool)
         for mask in self.masks:
             result &= mask.view(np.uint8) != 0

@@ -21,4 +21,12 @@ def results(x):
             segment_ids=[[0, 0, 1]],
         )
     dvalue, dbias = tape.gradient(result, [value, bias])
-    return {"attention": result, "attention_dvalue": dvalue, "attention_dbias": dbias}
+    later = tw.dot_product_attention(
+        query, query, value, local_window_size=0, query_offset=1, soft_cap=2
+    )
+    return {
+        "attention": result,
+        "attention_dvalue": dvalue,
+        "attention_dbias": dbias,
+        "attention_with_an_offset": later,
+    }

@@ -56,6 +56,8 @@ def random_case(rng, dtype):
         case.options["scale"] = rng.uniform(-0.2, 0.2)
     if rng.random() < 0.3:
         case.options["soft_cap"] = float(rng.choice([0.5, 2, 50]))
+    if rng.random() < 0.4:
+        case.options["query_offset"] = rng.integers(-t, s + 2, [batch] * rng.integers(2))
     return case
 
 

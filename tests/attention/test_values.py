@@ -44,6 +44,44 @@ def test_no_mask_and_decoding(mode):
     assert_close(mode(case.run, *case.arrays()), case.expected())
 
 
+@pytest.mark.parametrize("offset", [2, -1, [3, 0]], ids=str)
+def test_every_argument_with_an_offset(mode, offset):
+    case = with_everything()
+    case.options["query_offset"] = offset
+    assert_close(mode(case.run, *case.poisoned().arrays()), case.expected())
+
+
+def test_a_cache_is_read_as_far_as_it_is_filled(mode):
+    def run(x, filled):
+        options = {"is_causal": True, "local_window_size": 2}
+        cache = tf.where(tf.range(6)[:, None, None] <= filled[:, None, None, None], x, np.nan)
+        last = tf.gather(x, filled[:, None], batch_dims=1)
+        return (
+            tw.dot_product_attention(last, cache, cache, query_offset=filled, **options),
+            tf.gather(tw.dot_product_attention(x, x, x, **options), filled[:, None], batch_dims=1),
+        )
+
+    x = np.random.default_rng(0).normal(size=(2, 6, 2, 3))
+    step, whole = mode(run, x, np.int32([4, 1]))
+    np.testing.assert_allclose(step, whole, strict=True, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("offset", "window", "mean"),
+    [
+        (2**63 - 1, (None, 2**63 - 1), 2),
+        (2**63 - 1, (2**63 - 3, 0), 3),
+        (-(2**63), (2**63 - 1, 2**63 - 1), 0),
+        (-(2**40), (0, 2**40), 1),
+    ],
+)
+def test_no_position_overflows(form, offset, window, mean):
+    value = tf.reshape([1.0, 2.0, 3.0], [1, 3, 1, 1])
+    options = {"query_offset": np.int64(offset), "local_window_size": window}
+    result = tw.dot_product_attention(0 * value[:, :1], value, value, **options)
+    np.testing.assert_allclose(result, np.full([1, 1, 1, 1], mean), 1e-6)
+
+
 def test_packed_sequences_are_separate_calls(mode):
     def run(x, ids):
         parts = [tw.dot_product_attention(p, p, p, is_causal=True) for p in (x[:, :2], x[:, 2:])]

@@ -76,6 +76,8 @@ def random_call(rng, op):
         arg.name: [make(arg) for _ in range(length(arg))] if arg.number_attr else make(arg)
         for arg in op.input_arg
     }
+    if "segment_ids" in inputs and rng.random() < 0.4:
+        inputs["segment_ids"].append(tf.constant(rng.choice(INTEGERS, common[:1] or 2), tf.int64))
     lengths = {arg.number_attr for arg in op.input_arg}
     counts = {arg.number_attr for arg in op.output_arg}
     attrs = {attr.name: bool(rng.integers(2)) for attr in op.attr if attr.type == "bool"}

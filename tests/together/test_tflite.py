@@ -355,6 +355,7 @@ def test_attention_with_grouped_heads(dynamic):
             attend(per_key(bias), tf.cast(keep, tf.float32)),
             attend(is_causal=True),
             attend(local_window_size=(1, 2), segment_ids=ids),
+            attend(is_causal=True, query_offset=tf.reduce_sum(ids, 1)),
         ]
 
     def expected(query, key, value, bias, keep, ids):
@@ -364,6 +365,7 @@ def test_attention_with_grouped_heads(dynamic):
             attention_in_numpy(query, key, value, bias[:, None, None], keep),
             attention_in_numpy(query, key, value, 0, keep & (ahead <= 0)),
             attention_in_numpy(query, key, value, 0, keep & same & (ahead >= -1) & (ahead <= 2)),
+            attention_in_numpy(query, key, value, 0, keep & (ahead <= ids.sum(1)[:, None, None, None])),
         ]
 
     check(function, expected, *calls, dynamic=dynamic, compare=assert_close)

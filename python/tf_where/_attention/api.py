@@ -19,6 +19,7 @@ def dot_product_attention(
     soft_cap: float | None = None,
     is_causal: bool = False,
     local_window_size: int | tuple[int | None, int | None] | None = None,
+    query_offset: TensorLike = 0,
     segment_ids: TensorLike | tuple[TensorLike, TensorLike] | None = None,
     dropout_rate: float = 0.0,
     seed: TensorLike | None = None,
@@ -44,6 +45,8 @@ def dot_product_attention(
         is_causal: Allows `j <= i`.
         local_window_size: `(left, right)` allows `i - left <= j <= i + right`, where None is no
             limit. An int is both.
+        query_offset: An integer, or one for each of the batch. For `is_causal` and the window,
+            query `i` stands at `query_offset + i`, as it does after that many cached keys.
         segment_ids: Allows equal ids. One `[batch, T]` tensor, or a pair for queries and keys.
         dropout_rate: The share of the weights to drop. The others grow by `1 / (1 - rate)`.
         seed: Two integers, as in `tf.random.stateless_uniform`, or one, which means `[seed, 0]`.
@@ -75,6 +78,7 @@ def dot_product_attention(
         scale,
         is_causal,
         local_window_size,
+        query_offset,
         segment_ids,
         dropout_rate,
         seed,

@@ -126,6 +126,7 @@ def to_problem(
     scale: TensorLike | None,
     is_causal: bool,
     window: object,
+    query_offset: TensorLike,
     segment_ids: Any,
     dropout_rate: float,
     seed: TensorLike | None,
@@ -138,6 +139,7 @@ def to_problem(
         query, key, value = (tf.cast(each, biases[0].dtype) for each in (query, key, value))
     rate = _to_rate(dropout_rate)
     scaled, scale = _to_scaled(query, scale)
+    band, offsets = _to_window(window, is_causal), masks.to_offsets(query_offset, query)
     problem = Problem(
         scaled,
         key,
@@ -147,7 +149,8 @@ def to_problem(
         biases,
         masks.to_masks(mask, query, key),
         masks.to_segment_ids(segment_ids, query, key),
-        *_to_window(window, is_causal),
+        offsets if max(band) >= 0 else [],
+        *band,
         rate,
         _to_cap(soft_cap),
     )

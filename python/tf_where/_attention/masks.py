@@ -168,3 +168,17 @@ def to_segment_ids(ids: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor
             tensor = tf.broadcast_to(tensor, _shapes.as_sizes(sides))
         results.append(tensor)
     return results
+
+
+def to_offsets(offset: TensorLike, query: tf.Tensor) -> list[tf.Tensor]:
+    """None, or one of the shape `[batch]`."""
+    if type(offset) is int and offset == 0:
+        return []
+    tensor = _operands.to_tensor(FUNCTION, "query_offset", offset)
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"{FUNCTION}: query_offset has dtype {tensor.dtype.name}. Pass integers.")
+    advice = "Pass one integer, or one for each of the batch."
+    _checks.require_broadcast(
+        query.shape.as_list()[:1], tensor, FUNCTION, "query_offset", "[batch]", advice
+    )
+    return [tf.broadcast_to(tf.cast(tensor, tf.int64), _shapes.as_sizes([_shapes.dim(query, 0)]))]

@@ -34,7 +34,9 @@ def _unpack(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tuple[Problem, lis
     rest = iter(inputs)
     first = list(itertools.islice(rest, _BIAS))
     counts = map(op.get_attr, ("num_biases", "num_masks", "num_segment_ids"))
-    lists = [list(itertools.islice(rest, count)) for count in counts]
+    *lists, last = (list(itertools.islice(rest, count)) for count in counts)
+    ids = len(last) // 2 * 2
+    lists += [last[:ids], last[ids:]]
     attrs = map(op.get_attr, ("left", "right", "dropout_rate", "soft_cap"))
     return Problem._make([*first, *lists, *attrs]), list(rest)
 

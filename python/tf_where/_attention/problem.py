@@ -23,6 +23,8 @@ class Problem(NamedTuple):
     bias: list[tf.Tensor]
     masks: list[tf.Tensor]
     segment_ids: list[tf.Tensor]
+    # None or one. The op takes it as one more of its `segment_ids`.
+    offsets: list[tf.Tensor]
     left: int
     right: int
     dropout_rate: float
@@ -30,7 +32,7 @@ class Problem(NamedTuple):
 
     @property
     def inputs(self) -> tuple[object, ...]:
-        return self[:-4]
+        return *self[:-6], self.segment_ids + self.offsets
 
     @property
     def attrs(self) -> tuple[object, ...]:

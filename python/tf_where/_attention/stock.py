@@ -25,15 +25,27 @@ def _checked_query(p: Problem) -> tf.Tensor:
     return _checks.ensure(fits, f"{FUNCTION}: {LAYOUT} Their shapes are", p.query, q, k, v)
 
 
+def _edge(p: Problem, distance: int) -> int | tf.Tensor:
+    """How far ahead of a query's index the key lies that is this far ahead of its position."""
+    most = tf.int32.max
+    if not p.offsets:
+        return max(-most, min(distance, most))
+    # Cut first, so that the sum cannot overflow.
+    bounds = (max(tf.int64.min, min(each - distance, tf.int64.max)) for each in (-most, most))
+    least, greatest = (tf.constant(each, tf.int64) for each in bounds)
+    edges = tf.minimum(tf.maximum(p.offsets[0], least), greatest) + distance
+    return tf.reshape(tf.cast(edges, tf.int32), [-1, 1, 1, 1])
+
+
 def _visible(p: Problem, sides: list[int | tf.Tensor]) -> tf.Tensor:
     """Bools of rank 4, which broadcast to the scores."""
     masks = [plain_bools(_checks.aligned_to(sides, m, FUNCTION, "mask", SCORES)) for m in p.masks]
     queries, keys = (tf.cast(_shapes.indices(side), tf.int32) for side in sides[2:])
     ahead = _shapes.insert_ones(keys - tf.expand_dims(queries, 1), 0, 2)
     if p.left >= 0:
-        masks.append(ahead >= -min(p.left, tf.int32.max))
+        masks.append(ahead >= _edge(p, -p.left))
     if p.right >= 0:
-        masks.append(ahead <= min(p.right, tf.int32.max))
+        masks.append(ahead <= _edge(p, p.right))
     if p.segment_ids:
         of_queries, of_keys = (tf.expand_dims(ids, 1) for ids in p.segment_ids)
         masks.append(tf.equal(tf.expand_dims(of_queries, 3), tf.expand_dims(of_keys, 2)))

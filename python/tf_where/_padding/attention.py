@@ -149,7 +149,7 @@ def step_of(op: tf.Operation) -> Attention | None:
     note = getattr(op.outputs[0], _NOTE, None) if op.outputs else None
     if note is None and op.type == native.FORWARD:
         note = native.problem_of(op), False
-    if note is None or any(each.shape.rank is None for each in _inputs(note[0])):
+    if note is None or note[0].offsets or any(x.shape.rank is None for x in _inputs(note[0])):
         return None
     problem, averages = note
     inputs = _inputs(problem)

@@ -146,6 +146,7 @@ def attend(
         [] if bias is None else [tf.cast(bias, query.dtype)],
         list(masks.parts),
         [],
+        [],
         window,
         0 if masks.is_causal else window,
         rate,
