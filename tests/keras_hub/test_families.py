@@ -45,7 +45,8 @@ def test_a_task_trains_as_the_stock_one_on_its_valid_tokens(family):
         weighted_metrics=["sparse_categorical_accuracy"],
     )
     if family != "Whisper":
-        step = tf.function(lambda *data: model.compute_loss(*data, model(data[0])), autograph=False)
+        weights = np.float32(VALID) if is_per_token else None
+        step = tf.function(lambda x, y: model.compute_loss(x, y, model(x), weights), autograph=False)
         types = {op.type for op in compare.live_ops(step.get_concrete_function(inputs, labels).outputs)}
         assert "TfWhere>LinearCrossEntropy" in types
     counts = compare.rows_multiplied(model, inputs)
