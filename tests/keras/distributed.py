@@ -10,7 +10,8 @@ from tests.together.distributed import make_strategy
 def main():
     strategy = make_strategy("mirrored")
     warnings.filterwarnings("error", "tf_where")
-    data = compare.TOKENS, test_heads.LABELS, test_heads.WEIGHTS
+    # Keras itself needs a batch that the replicas share evenly.
+    data = compare.TOKENS[1:], test_heads.LABELS[1:], test_heads.WEIGHTS[1:]
     with strategy.scope():
         model = test_heads.language_model()
         options = {"loss": test_heads.Sparse(True), "weighted_metrics": ["accuracy"]}

@@ -128,7 +128,7 @@ def _quantized(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     count = len(letters[1]) if letters else 1
 
     def again(rows: tf.Tensor) -> tf.Tensor:
-        with keras.src.backend.common.variables.AutocastScope(layer.compute_dtype):
+        with keras.src.backend.common.AutocastScope(layer.compute_dtype):
             return stock(rows)
 
     if isinstance(x, tf.Tensor) and layer.activation.__module__.startswith("keras."):
