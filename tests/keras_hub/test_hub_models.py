@@ -58,16 +58,6 @@ def test_a_stack_with_a_keras_mask(dropout, first, kind):
     assert not check_packed(keras.Model(tokens, x), TOKENS).skipped
 
 
-@pytest.mark.parametrize("family", ["GPT-2", "Llama", "Gemma"])
-def test_generation_with_a_cache(family):
-    model = compare.randomized(families.task(family))
-    model.compile(sampler="greedy", jit_compile=False)
-    prompt = INPUTS | {"padding_mask": np.tile(np.arange(6) < 2, [5, 1])}
-    wanted = model.generate(prompt, stop_token_ids=None)
-    assert tw.keras.fuse(model, skip_padding=True).fused
-    compare.assert_close(model.generate(prompt, stop_token_ids=None), wanted)
-
-
 @pytest.mark.parametrize("prefix", ["GPT2", "Llama", "Gemma", "Bloom"])
 def test_a_decoder_builds_no_square_mask(prefix):
     model = families.backbone(prefix, **{"max_sequence_length": 1000} if prefix == "GPT2" else {})

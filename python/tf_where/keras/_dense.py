@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_where._padding import steps
 from tf_where._rows import native
-from tf_where.keras import _patches
+from tf_where.keras import _passes, _patches
 from tf_where.keras._kind import WIDTH, Kind, Trial, instance_of, sequences
 from tf_where.keras._patches import Method
 
@@ -38,11 +38,19 @@ def _multiply(
     x: tf.Tensor, kernel: tf.Tensor, bias: Any, name: str = "", transposes: bool = False
 ) -> tf.Tensor:
     bias = None if bias is None else tf.cast(bias, x.dtype)
-    return native.dense.on(x.dtype)(x, kernel, bias, activation=name, transpose_kernel=transposes)
+    where = current.where if (current := _passes.current()) else None
+    return native.dense.on(x.dtype)(
+        x, kernel, bias, where=where, activation=name, transpose_kernel=transposes
+    )
+
+
+def _weight(layer: keras.Layer, name: str) -> tf.Tensor:
+    """With LoRA or mixed precision, reading it is a pass over all of it."""
+    return _passes.once((layer, name), lambda: tf.convert_to_tensor(getattr(layer, name)))
 
 
 def _dense(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    x, kernel = given["inputs"], tf.convert_to_tensor(layer.kernel)
+    x, kernel = given["inputs"], _weight(layer, "kernel")
     if not _fits(x, kernel.dtype, kernel.shape[:1]):
         return stock(**given)
     name = _activation_name(layer.activation)
@@ -73,20 +81,23 @@ def _reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
 
 
 def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    x, kernel = given["inputs"], tf.convert_to_tensor(layer.kernel)
+    x, kernel = given["inputs"], _weight(layer, "kernel")
     letters, summed, added = _parse(layer.equation, layer.bias_axes) or ("", "", "")
     inner, outer = ([kernel.shape[letters.index(c)] for c in each] for each in (summed, added))
     if not _fits(x, kernel.dtype, inner):
         return stock(**given)
     depth, units, transposes = math.prod(inner), math.prod(outer), letters == added + summed
-    if not transposes and letters != summed + added:
-        kernel = tf.transpose(kernel, [letters.index(each) for each in summed + added])
-    kernel = tf.reshape(kernel, [units, depth] if transposes else [depth, units])
-    bias = layer.bias
-    if bias is not None:
-        bias = tf.reshape(bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units])
-    name = _activation_name(layer.activation)
-    rows = _multiply(_reshape_last(x, len(inner), [depth]), kernel, bias, name, transposes)
+
+    def flat_weights() -> tuple[tf.Tensor, tf.Tensor | None]:
+        matrix, bias = kernel, layer.bias
+        if not transposes and letters != summed + added:
+            matrix = tf.transpose(kernel, [letters.index(each) for each in summed + added])
+        if bias is not None:
+            bias = tf.reshape(bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units])
+        return tf.reshape(matrix, [units, depth] if transposes else [depth, units]), bias
+
+    name, (matrix, bias) = _activation_name(layer.activation), _passes.once(layer, flat_weights)
+    rows = _multiply(_reshape_last(x, len(inner), [depth]), matrix, bias, name, transposes)
     result = _reshape_last(rows, 1, outer)
     return result if name or layer.activation is None else layer.activation(result)
 
@@ -94,11 +105,14 @@ def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
 def _reversed(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """The head of a language model. A tied table is read as it lies, with no transpose."""
     x = given["inputs"]
+    if _passes.current() and not given.get("reverse"):
+        rows = keras.ops.take(_weight(layer, "embeddings"), tf.cast(x, tf.int32), axis=0)
+        return tf.cast(rows, layer.compute_dtype)
     if given.get("reverse") is not True or not isinstance(x, tf.Tensor):
         return stock(**given)
-    table = tf.convert_to_tensor(layer.embeddings if layer.tie_weights else layer.reverse_embeddings)
-    if layer.reverse_dtype is not None:
-        x, table = (tf.cast(each, layer.reverse_dtype) for each in (x, table))
+    stored = _weight(layer, "embeddings" if layer.tie_weights else "reverse_embeddings")
+    table = _passes.once(layer, lambda: tf.cast(stored, layer.reverse_dtype or stored.dtype))
+    x = tf.cast(x, layer.reverse_dtype or x.dtype)
     if not _fits(x, table.dtype, [layer.output_dim]):
         return stock(**given)
     logits, cap = _multiply(x, table, None, "", layer.tie_weights), layer.logit_soft_cap

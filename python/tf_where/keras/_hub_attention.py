@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where.keras import _masks, _patches
+from tf_where.keras import _masks, _passes, _patches
 from tf_where.keras._attention import ATTEND
 from tf_where.keras._kind import TOKENS, WIDTH, Kind, Trial, from_hub, sequences, tiny
 from tf_where.keras._masks import Masks
@@ -132,7 +132,12 @@ def _t5_bias(layer: keras.Layer, mask: Any, queries: Any, keys: Any) -> tf.Tenso
     masks = _masks.noted(mask)
     if masks is None:
         masks = Masks(() if mask is None else (_masks.with_heads(tf.cast(mask, tf.bool)),))
-    bias = layer.compute_bias(queries, keys) if layer.use_relative_attention_bias else None
+    bias, step = None, _passes.current()
+    if layer.use_relative_attention_bias and isinstance(step, _passes.Step):
+        keys = step.length + 1
+        bias = layer.compute_bias(queries, keys, step.position)
+    elif layer.use_relative_attention_bias:
+        bias = layer.compute_bias(queries, keys)
     shape = [1, layer.num_heads, queries, keys]
     total = tf.zeros(shape, layer.compute_dtype) if bias is None else tf.identity(bias)
     if (allowed := masks.product(queries, keys)) is not None:

@@ -85,6 +85,6 @@ _BLOCKS = {
     ),
 }
 KINDS = [
-    Kind("mask", matches, {name: _collect_masks}, _trials, relies_on=("call",), is_optional=True)
+    Kind("helper", matches, {name: _collect_masks}, _trials, relies_on=("call",), is_optional=True)
     for name, matches in _BLOCKS.items()
 ]

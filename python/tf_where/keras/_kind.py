@@ -23,7 +23,7 @@ class Kind:
     """One row of the table.
 
     Attributes:
-        role: What such a layer does. A "mask" builds the mask of an attention inside it.
+        role: What such a layer does. A "helper" prepares the masks or the positions of an attention.
         matches: The class that the overrides are written for, if the layer is one.
         overrides: For each method of that class, what takes its place.
         trials: Tiny layers of that class, on which the overrides must change no value.
@@ -32,7 +32,7 @@ class Kind:
         is_optional: Whether it is usual for the layer to have no use for a kernel.
     """
 
-    role: Literal["attention", "dense", "dropout", "mask", "norm", "softmax"]
+    role: Literal["attention", "dense", "dropout", "generation", "helper", "norm", "softmax"]
     matches: Callable[[keras.Layer], type | None]
     overrides: dict[str, _patches.Override]
     trials: Callable[[Any], Iterable[Trial]]

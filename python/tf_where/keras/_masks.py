@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_where._attention import api
 from tf_where._attention.problem import Problem
 from tf_where._padding import attention
+from tf_where.keras import _passes
 
 _NOTE = "_tf_where_masks"
 
@@ -134,6 +135,8 @@ def attend(
     query, *pair = inputs
     sources = [_before_repeat(each, repeats) for each in pair]
     key, value = sources if sources[0].shape[2] == sources[1].shape[2] else pair
+    if (current := _passes.current()) and repeats > 1 and key is pair[0]:
+        key, value = (each[:, :, ::repeats] for each in pair)
     rate = 0.0 if dropout is None else float(np.float32(dropout.rate))
     seeds = dropout.seed_generator.next() if dropout and rate else [0, 0]
     window = -1 if masks.window is None else masks.window
@@ -152,4 +155,6 @@ def attend(
         rate,
         float(np.float32(soft_cap or 0)),
     )
+    if current:
+        return current.attend(problem, averages)
     return attention.attend(problem, averages and bool(masks.parts or masks.window is not None))

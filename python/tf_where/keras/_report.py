@@ -7,7 +7,7 @@ import textwrap
 import keras
 
 from tf_where._padding import attention
-from tf_where.keras import _dense, _patches
+from tf_where.keras import _dense, _hub_tasks, _patches
 from tf_where.keras._kind import Kind
 from tf_where.keras._survey import Survey
 
@@ -16,6 +16,7 @@ _NAMES_SHOWN = 3
 _WIDTH = 100
 # A head with fewer is a small part of any model's work.
 _MANY_CLASSES = 1000
+_UNLISTED = "generation", "helper"
 _NEED_NO_LOGITS = "acc", "accuracy", "sparsecategoricalaccuracy"
 
 
@@ -78,7 +79,7 @@ def _add_kernels(
     """Returns how many layers of each role are fused."""
     counts: collections.Counter[str] = collections.Counter()
     for layer, path in paths.items():
-        if (kind := kinds.get(layer)) is None or kind.role == "mask" or path in report.skipped:
+        if (kind := kinds.get(layer)) is None or kind.role in _UNLISTED or path in report.skipped:
             continue
         if _dense.is_quantized(layer):
             report.leave_out(path, _dense.QUANTIZED)
@@ -123,6 +124,15 @@ def _add_head(report: Report, model: keras.Layer, classes: int) -> None:
             )
 
 
+def _about_generation(task: keras.Layer, objection: str | None) -> str:
+    if _patches.has(task, _hub_tasks.STEP):
+        objection = _hub_tasks.obstacle(task)
+        if objection is None:
+            return "generate() computes only the tokens that exist, and writes its cache in place."
+    reason = objection or f"{type(task).__name__} is of no family that fuse generates with"
+    return f"generate() runs keras-hub's own loop on the fused layers: {reason}."
+
+
 def outside_attention(
     paths: dict[keras.Layer, str], kinds: dict[keras.Layer, Kind]
 ) -> dict[keras.Layer, str]:
@@ -143,13 +153,15 @@ def describe(
     model, report = next(iter(paths)), Report()
     shown = outside_attention(paths, kinds)
     for layer, path in paths.items():
-        if layer in objections and kinds[layer].role != "mask":
+        if layer in objections and kinds[layer].role not in _UNLISTED:
             report.leave_out(path, objections[layer])
         elif layer not in shown and _dense.is_quantized(layer):
             report.leave_out(path, _dense.QUANTIZED)
     counts = _add_kernels(report, shown, kinds, survey)
     found = ", ".join(f"{count} {role}" for role, count in sorted(counts.items()))
     report.summary.append(f"Layers on the kernels: {found or 'none'}.")
+    tasks = (each for each in paths if hasattr(each, _hub_tasks.STEP))
+    report.summary += [_about_generation(each, objections.get(each)) for each in tasks]
     if survey is None:
         return report
     for layer in dict.fromkeys(survey.own_attentions()):

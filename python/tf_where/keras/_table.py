@@ -2,7 +2,7 @@
 
 import keras
 
-from tf_where.keras import _attention, _dense, _hub_attention, _hub_masks, _norms, _softmax
+from tf_where.keras import _attention, _dense, _hub_attention, _hub_masks, _hub_tasks, _norms, _softmax
 from tf_where.keras._kind import Kind
 
 # An attention comes before the block that builds its mask, which looks at whether it is fused.
@@ -13,6 +13,7 @@ KINDS = [
     *_attention.KINDS,
     *_hub_attention.KINDS,
     *_hub_masks.KINDS,
+    *_hub_tasks.KINDS,
 ]
 
 

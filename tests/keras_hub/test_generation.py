@@ -1,0 +1,237 @@
+"""`generate()` after `fuse` gives the stock tokens. `make test-keras-hub` runs these."""
+
+import keras_hub
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras_hub import samplers
+
+import tf_where as tw
+from tests.keras import compare
+from tests.keras_hub import families
+from tf_where._rows import native
+
+COVERED = "GPT-2 OPT Llama Mistral Qwen Qwen3 Phi3 Gemma BART T5".split() + ["Gemma 3"]
+# A larger vocabulary makes it unlikely that a wrong value gives the right token.
+SIZES = {"vocabulary_size": 40}
+IDS = np.random.default_rng(0).integers(1, 40, (4, 8), np.int32)
+RIGHT = np.arange(8) < np.array([[2], [5], [3], [8]])
+# Left padding, and a hole.
+ODD = np.array([[0, 1, 1, 0, 0, 0, 0, 0], [1, 1, 0, 1, 1, 0, 0, 0], *RIGHT[2:]], bool)
+ENCODED = np.array([[1, 1, 1, 0, 0, 0], [0, 1, 0, 1, 1, 0], [0] * 6, [1, 0, 0, 0, 0, 0]], bool)
+SAMPLERS = {
+    "greedy": samplers.GreedySampler,
+    "beam": lambda: samplers.BeamSampler(3),
+    "contrastive": lambda: samplers.ContrastiveSampler(3, 0.4),
+    "random": lambda: samplers.RandomSampler(seed=1),
+    "top_k": lambda: samplers.TopKSampler(4, seed=1),
+    "top_p": lambda: samplers.TopPSampler(0.9, seed=1, temperature=2),
+}
+
+
+def model_of(family, **changes):
+    return compare.randomized(families.task(family, **SIZES, **changes))
+
+
+def prompt(model, mask=RIGHT):
+    if "token_ids" in model.input:
+        return {"token_ids": IDS * mask, "padding_mask": mask}
+    return {
+        "decoder_token_ids": IDS * mask,
+        "decoder_padding_mask": mask,
+        "encoder_token_ids": IDS[::-1, :6],
+        "encoder_padding_mask": ENCODED,
+    }
+
+
+def generated(model, sampler="greedy", masks=(RIGHT,), stops=None, **options):
+    """For each mask, the tokens of the result, with -1 where that has none."""
+    model.compile(sampler=SAMPLERS.get(sampler, sampler)(), **{"jit_compile": False} | options)
+    results = [model.generate(prompt(model, each), stop_token_ids=stops) for each in masks]
+    prefix = "" if "token_ids" in model.input else "decoder_"
+    return [np.where(x[f"{prefix}padding_mask"], x[f"{prefix}token_ids"], -1) for x in results]
+
+
+def ops_of(model):
+    """The types of the ops that a traced call needs, with those in its loop."""
+    graph = model.generate_function.get_concrete_function(prompt(model), None).graph
+    bodies = graph.as_graph_def().library.function
+    return [op.type for op in graph.get_operations()] + [n.op for f in bodies for n in f.node_def]
+
+
+def check(model, *args, is_ours=True, **options):
+    wanted = generated(model, *args, **options)
+    report = tw.keras.fuse(model)
+    assert ("generate() computes only" in str(report)) == is_ours
+    np.testing.assert_array_equal(generated(model, *args, **options), wanted)
+    if not options.get("run_eagerly"):
+        assert ("Empty" in ops_of(model)) == is_ours
+    return report
+
+
+@pytest.mark.parametrize("family", COVERED)
+def test_each_family_with_any_padding_and_stop_tokens(family):
+    model = model_of(family)
+    (free,) = generated(model)
+    stops = int(free[0, 3]), int(free[2, 6])
+    check(model, "greedy", (RIGHT, ODD), stops)
+
+
+@pytest.mark.parametrize("sampler", [*SAMPLERS][1:])
+@pytest.mark.parametrize("family", ["Llama", "T5"])
+def test_each_sampler(family, sampler):
+    check(model_of(family), sampler, stops=(3, 7, 11, 20))
+
+
+@pytest.mark.parametrize(
+    ("family", "sampler"), [("GPT-2", "greedy"), ("Gemma 3", "top_k"), ("BART", "beam")]
+)
+@pytest.mark.parametrize("option", ["jit_compile", "run_eagerly"])
+def test_under_xla_and_eagerly(family, sampler, option):
+    check(model_of(family), sampler, (RIGHT, ODD), **{option: True})
+
+
+def test_phi3_with_frequencies_that_depend_on_the_length():
+    factors = {"rope_scaling_short_factor": [1.0, 1.5], "rope_scaling_long_factor": [4.0, 9.0]}
+    options = {"rope_scaling_type": "su", "pretraining_sequence_length": 5}
+    check(model_of("Phi3", **factors, **options), "greedy", (RIGHT, np.roll(RIGHT, 2, 1) | RIGHT))
+
+
+@pytest.mark.parametrize("how", ["lora", "int8"])
+def test_changed_weights(how):
+    model = model_of("Gemma")
+    if how == "lora":
+        model.backbone.enable_lora(2)
+        compare.randomized(model)
+    else:
+        model.quantize("int8")
+    check(model)
+
+
+def test_weights_that_change_after_the_trace():
+    model = model_of("Llama")
+    tw.keras.fuse(model)
+    (before,) = generated(model)
+    for weight in model.weights:
+        weight.assign(tf.reverse(weight, [0]))
+    after = model.generate(prompt(model), stop_token_ids=None)["token_ids"]
+    tw.keras.unfuse(model)
+    assert (after != before).any()
+    np.testing.assert_array_equal(after, *generated(model))
+    assert "Empty" not in ops_of(model)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "mixed_bfloat16"])
+def test_bfloat16_chooses_the_best_token_but_for_rounding(dtype):
+    exact, model = model_of("Llama"), families.task("Llama", **SIZES, dtype=dtype)
+    model.set_weights(exact.get_weights())
+    tw.keras.fuse(model)
+    (ids,) = generated(model)
+    logits = exact({"token_ids": ids, "padding_mask": np.ones_like(RIGHT)}).numpy()[:, :-1]
+    chosen = np.take_along_axis(logits, ids[:, 1:, None], 2)[..., 0]
+    assert (logits.max(2) - chosen)[~RIGHT[:, 1:]].max() < 0.1 * logits.std()
+    assert "Empty" in ops_of(model)
+
+
+class Lowest(samplers.Sampler):
+    """It needs AutoGraph, and looks at all rows."""
+
+    def get_next_token(self, probabilities):
+        if tf.reduce_max(probabilities) > 0:
+            probabilities = -probabilities
+        return tf.argmax(probabilities + tf.roll(probabilities, 1, 0), 1)
+
+
+class OwnLoop(samplers.GreedySampler):
+    def __call__(self, *args, **kwargs):
+        return super().__call__(*args, **kwargs)
+
+
+@pytest.mark.parametrize(("sampler", "is_ours"), [(Lowest, True), (OwnLoop, False)])
+def test_a_sampler_of_ones_own(sampler, is_ours):
+    check(model_of("GPT-2"), sampler, stops=(3, 7, 11, 20), is_ours=is_ours)
+
+
+def test_another_family_generates_as_before():
+    assert "BloomCausalLM is of no family" in str(check(model_of("Bloom"), is_ours=False))
+
+
+def test_a_task_with_its_own_step_keeps_that():
+    class Negated(keras_hub.models.GPT2CausalLM):
+        def call_with_cache(self, *args):
+            logits, *rest = super().call_with_cache(*args)
+            return -logits, *rest
+
+    model = compare.randomized(Negated(families.backbone("GPT2", **SIZES)))
+    assert "its own call_with_cache" in str(check(model, is_ours=False))
+
+
+def test_a_block_with_its_own_code_keeps_the_cache():
+    model = model_of("Llama")
+    layer = model.backbone.transformer_layers[0]._feedforward_layernorm
+    layer.call = lambda x: x * tf.cast(tf.shape(x)[1], x.dtype)
+    assert "has code of its own" in str(check(model, is_ours=False))
+
+
+def test_a_portable_trace_has_stock_ops():
+    model = model_of("Llama")
+    wanted = generated(model)
+    tw.keras.fuse(model)
+    with tw.portable():
+        np.testing.assert_array_equal(generated(model), wanted)
+        assert not [each for each in ops_of(model) if each.startswith("TfWhere")]
+
+
+def test_a_saved_model_generates_at_any_size(tmp_path):
+    model = model_of("Mistral")
+    (wanted,) = generated(model)
+    tw.keras.fuse(model)
+    module, specs = tf.Module(), [tf.TensorSpec([None, None], each) for each in (tf.int32, tf.bool)]
+    module.weights = [each.value for each in model.variables]
+    module.run = tf.function(
+        lambda ids, mask: model.generate_step({"token_ids": ids, "padding_mask": mask}), specs
+    )
+    tf.saved_model.save(module, str(tmp_path))
+    found = tf.saved_model.load(str(tmp_path)).run((IDS * RIGHT)[:3, :7], RIGHT[:3, :7])
+    np.testing.assert_array_equal(found["token_ids"], wanted[:3, :7])
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_an_empty_prompt_is_an_error(jit):
+    model = model_of("GPT-2")
+    tw.keras.fuse(model)
+    with pytest.raises(tf.errors.OpError, match="Give each prompt a token"):
+        generated(model, masks=[RIGHT & [[True], [True], [False], [True]]], jit_compile=jit)
+
+
+@pytest.mark.parametrize("jit", [None, False, True])
+def test_a_users_own_cache(jit):
+    model, cache = model_of("Llama"), tf.random.stateless_normal([4, 2, 2, 8, 1, 4], [1, 2])
+    before, wanted = cache.numpy().copy(), model.call_with_cache(IDS[:, :2], cache, 6)
+    tw.keras.fuse(model)
+    call = model.call_with_cache
+    call = call if jit is None else tf.function(call, jit_compile=jit)
+    compare.assert_close(call(IDS[:, :2], cache, tf.constant(6)), wanted)
+    np.testing.assert_array_equal(cache, before)
+    for index in -1, 7:
+        with pytest.raises(tf.errors.OpError, match="do not fit into the cache"):
+            call(IDS[:, :2], cache, tf.constant(index))
+
+
+def test_only_the_tokens_that_exist_are_multiplied(monkeypatch):
+    model, counts = model_of("Llama"), {"head": 0, "block": 0}
+    (free,) = generated(model)
+    tw.keras.fuse(model)
+
+    def counting(inputs, kernel, *args, where, **options):
+        name = {(40, 8): "head", (8, 40): "head", (16, 8): "block"}.get(tuple(kernel.shape))
+        if name:
+            counts[name] += int(np.sum(where))
+        return dense(inputs, kernel, *args, where=where, **options)
+
+    dense = native.dense._native
+    monkeypatch.setattr(native.dense, "_native", counting)
+    (found,) = generated(model, stops=(int(free[0, 3]),), run_eagerly=True)
+    # The last token of a row is read by nothing.
+    assert counts == {"head": ((found >= 0) & ~RIGHT).sum(), "block": 2 * ((found >= 0).sum() - 4)}
+    assert (found < 0).any()
