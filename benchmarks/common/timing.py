@@ -31,11 +31,18 @@ def _median_call(call: Callable[[], object], settle_s: float, is_traced: bool) -
 
 
 def race(
-    calls: Mapping[str, Callable[[], object]], rounds: int = 7, settle_s: float = _SETTLE_S
+    calls: Mapping[str, Callable[[], object]],
+    rounds: int = 7,
+    settle_s: float = _SETTLE_S,
+    is_warm: bool = False,
 ) -> dict[str, float]:
-    """Milliseconds per call. The rivals take turns, and each gets the median of its rounds."""
+    """Milliseconds per call. The rivals take turns, and each gets the median of its rounds.
+
+    `is_warm` says that each call has been made before, and so is traced.
+    """
     turns = [
-        {name: _median_call(call, settle_s, i > 0) for name, call in calls.items()} for i in range(rounds)
+        {name: _median_call(call, settle_s, is_warm or i > 0) for name, call in calls.items()}
+        for i in range(rounds)
     ]
     return {name: 1e3 * statistics.median(each[name] for each in turns) for name in calls}
 

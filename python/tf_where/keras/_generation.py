@@ -21,7 +21,7 @@ def _is_hubs(sampler: Any, *methods: str) -> bool:
 
 def _loop_of(sampler: Any) -> str:
     """The name of the class that has the sampler's loop, if that is keras-hub's."""
-    is_hubs = _is_hubs(sampler, "__call__", "run_loop")
+    is_hubs = _is_hubs(sampler, "__call__")
     return str(sampler.__call__.__qualname__.partition(".")[0]) if is_hubs else ""
 
 
