@@ -35,7 +35,9 @@ def model_of(family, **changes):
 
 def prompt(model, mask=RIGHT):
     if "token_ids" in model.input:
-        return {"token_ids": IDS * mask, "padding_mask": mask}
+        # As its preprocessor does for text, which Gemma 3 hands back.
+        extra = {"images": np.zeros((4, 0, 1, 1, 3))} if "Gemma3" in type(model).__name__ else {}
+        return {"token_ids": IDS * mask, "padding_mask": mask} | extra
     return {
         "decoder_token_ids": IDS * mask,
         "decoder_padding_mask": mask,
@@ -53,8 +55,8 @@ def generated(model, sampler="greedy", masks=(RIGHT,), stops=None, **options):
 
 
 def ops_of(model):
-    """The types of the ops that a traced call needs, with those in its loop."""
-    graph = model.generate_function.get_concrete_function(prompt(model), None).graph
+    """The types of the ops in the trace of `generate`, with those in its loop."""
+    graph = model.generate_function._list_all_concrete_functions()[0].graph
     bodies = graph.as_graph_def().library.function
     return [op.type for op in graph.get_operations()] + [n.op for f in bodies for n in f.node_def]
 
@@ -71,10 +73,14 @@ def check(model, *args, is_ours=True, **options):
 
 @pytest.mark.parametrize("family", COVERED)
 def test_each_family_with_any_padding_and_stop_tokens(family):
+    # In a graph, keras-hub's Qwen cannot generate with a window.
     model = model_of(family)
-    (free,) = generated(model)
-    stops = int(free[0, 3]), int(free[2, 6])
-    check(model, "greedy", (RIGHT, ODD), stops)
+    (free,) = generated(model, run_eagerly=True)
+    arguments = model, "greedy", (RIGHT, ODD), (int(free[0, 3]), int(free[2, 6]))
+    wanted = generated(*arguments, run_eagerly=True)
+    tw.keras.fuse(model)
+    np.testing.assert_array_equal(generated(*arguments), wanted)
+    assert "Empty" in ops_of(model)
 
 
 @pytest.mark.parametrize("sampler", [*SAMPLERS][1:])
