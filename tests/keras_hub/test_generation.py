@@ -194,6 +194,7 @@ def test_a_saved_model_generates_at_any_size(tmp_path):
     tw.keras.fuse(model)
     module, specs = tf.Module(), [tf.TensorSpec([None, None], each) for each in (tf.int32, tf.bool)]
     module.weights = [each.value for each in model.variables]
+    model.sampler = samplers.GreedySampler()
     module.run = tf.function(
         lambda ids, mask: model.generate_step({"token_ids": ids, "padding_mask": mask}), specs
     )

@@ -59,6 +59,7 @@ def obstacle(task: keras.Layer) -> str | None:
     return None
 
 
+@_tf_private.skip_autograph
 def _generate(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     base = _task(task)
     assert base is not None
@@ -72,6 +73,17 @@ def _generate(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         else:
             return generation.run() | extras
     return _tf_private.with_callers_autograph(stock)(**given)
+
+
+def _on_one_thread(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
+    """A step is a chain of short ops, which lose time when they change threads.
+
+    Each kernel still shares its work among all cores.
+    """
+    function = stock(**given)
+    if not _tf_private.is_eager_on_a_lone_cpu() or obstacle(task):
+        return function
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(function)
 
 
 def _within_the_cache(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
@@ -109,7 +121,7 @@ def _kind(has_encoder: bool) -> Kind:
     return Kind(
         "generation",
         from_hub(*names),
-        {STEP: _generate, method: _within_the_cache},
+        {STEP: _generate, "make_generate_function": _on_one_thread, method: _within_the_cache},
         _trials,
         relies_on=("_build_cache", "_initialize_cache", "call_encoder", "_logits"),
     )

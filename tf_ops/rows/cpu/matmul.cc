@@ -9,7 +9,6 @@
 #include "tf_ops/rows/cpu/matmul.h"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <utility>
 
@@ -54,6 +53,22 @@ bool IsFew(const Matmul& m) {
 // The height of the blocks, which share the inner dimension evenly.
 int64_t StepFor(const Matmul& m) {
   return CeilDiv(m.inner, std::max<int64_t>(1, CeilDiv(m.inner, kBlockInner)));
+}
+
+// Half of each row of b is much slower to read than half of its rows. So where
+// b is streamed, tasks share its rows, and their sums are added at the end.
+int64_t SlabsFor(const Matmul& m) {
+  constexpr int64_t kMostTasks = 16;
+  constexpr int64_t kLeastInner = 64;
+  constexpr int64_t kLeastElements = 48 << 10;
+  if (!IsFew(m) || m.transposes_b || m.b.picks != nullptr || m.rows == 0)
+    return 1;
+  const int64_t most = std::min(
+      {kMostTasks / std::max<int64_t>(1, CeilDiv(m.columns, kStreamColumns)),
+       m.inner / kLeastInner, m.inner * m.columns / kLeastElements});
+  int64_t slabs = 1;
+  while (2 * slabs <= most) slabs *= 2;
+  return slabs;
 }
 
 // How the result is cut into patches.
@@ -135,15 +150,8 @@ class Multiplier {
   }
 
   void Run(int64_t row, int64_t rows, int64_t column, int64_t columns) {
-    column_ = column;
-    columns_ = columns;
-    if (m_.bias != nullptr) {
-      std::fill_n(bias_, sums_.pitch, S{0});
-      for_c_.widen(Rows{m_.bias, m_.c.type, 0}.At(0, column), columns, 1,
-                   bias_);
-    }
+    Start(column, columns);
     if (!is_few_) return RunBlocks(row, row + rows);
-    std::fill_n(sums_.data, RoundUp(rows, 4) * sums_.pitch, S{0});
     if (m_.transposes_b) {
       loops_.dots({rows,
                    m_.inner,
@@ -153,13 +161,43 @@ class Multiplier {
                    sums_,
                    false});
     } else {
-      RunStreams();
+      RunStreams(0, 1);
     }
     Finish(0, rows, 0, columns, sums_);
   }
 
+  // Writes one slab's share of a patch. `shares` has rows for each slab.
+  void RunSlab(int64_t slab, int64_t slabs, int64_t column, int64_t columns,
+               const Matrix<S>& shares) {
+    Start(column, columns);
+    RunStreams(slab, slabs);
+    for (int64_t i = 0; i < m_.rows; ++i)
+      std::copy_n(sums_.Row(i), columns,
+                  shares.Row(slab * m_.rows + i) + column);
+  }
+
+  void AddSlabs(int64_t slabs, int64_t column, int64_t columns,
+                const Matrix<S>& shares) {
+    Start(column, columns);
+    for (int64_t i = 0; i < slabs * m_.rows; ++i)
+      loops_.add(shares.Row(i) + column, columns, sums_.Row(i % m_.rows));
+    Finish(0, m_.rows, 0, columns, sums_);
+  }
+
  private:
   static constexpr int64_t kLine = kCacheLine / sizeof(S);
+
+  void Start(int64_t column, int64_t columns) {
+    column_ = column;
+    columns_ = columns;
+    if (m_.bias != nullptr) {
+      std::fill_n(bias_, sums_.pitch, S{0});
+      for_c_.widen(Rows{m_.bias, m_.c.type, 0}.At(0, column), columns, 1,
+                   bias_);
+    }
+    if (is_few_)
+      std::fill_n(sums_.data, RoundUp(m_.rows, 4) * sums_.pitch, S{0});
+  }
 
   void RunBlocks(int64_t first, int64_t end) {
     const int64_t width = loops_.tile_columns;
@@ -246,7 +284,7 @@ class Multiplier {
   // A stream reads whole vectors, and so perhaps the start of the next row. The
   // last rows are packed for that reason, in every patch alike, and so are
   // chosen rows.
-  void RunStreams() {
+  void RunStreams(int64_t slab, int64_t slabs) {
     const int64_t padded = RoundUp(columns_, loops_.lanes);
     const int64_t safe =
         m_.inner -
@@ -254,13 +292,17 @@ class Multiplier {
     const int64_t first = m_.b.picks != nullptr || safe < 0
                               ? 0
                               : safe / kStreamRows * kStreamRows;
+    const auto edge = [&](int64_t i) {
+      return first / kStreamRows * i / slabs * kStreamRows;
+    };
     loops_.stream({m_.rows,
-                   first,
+                   edge(slab + 1) - edge(slab),
                    padded,
-                   strip_.AsIs(),
-                   {m_.b.At(0, column_), m_.b.pitch},
+                   {strip_.data + edge(slab), strip_.pitch, 1},
+                   {m_.b.At(edge(slab), column_), m_.b.pitch},
                    sums_,
                    true});
+    if (slab + 1 < slabs) return;
     const int64_t width = loops_.tile_columns;
     for (int64_t j = 0; j < columns_; j += width) {
       for (int64_t k = first; k < m_.inner; k += step_) {
@@ -302,8 +344,7 @@ class Multiplier {
       if (is_placed) continue;
       if (m_.adds) {
         const auto* before = static_cast<const S*>(result);
-        std::transform(before, before + size, sums.Row(i), sums.Row(i),
-                       std::plus<S>());
+        loops_.add(before, size, sums.Row(i));
       }
       for_c_.round(sums.Row(i), size, 1, result);
       if (slopes != nullptr) for_c_.round(slopes_, size, 1, slopes);
@@ -342,30 +383,47 @@ void Multiply(const Matmul& m, const Workers& workers, const Chore& chore) {
   // A thread that wakes late delays a whole patch, so this is on the low side.
   const int64_t cost =
       is_empty ? 0 : (m.rows + 6) * (m.inner + 16) * m.columns / 4;
-  const Cuts cuts =
-      is_empty ? Cuts{} : CutsFor<S>(m, width, ThreadsFor(workers, cost));
+  const int64_t slabs = SlabsFor(m);
+  const int64_t threads = CeilDiv(ThreadsFor(workers, cost), slabs);
+  const Cuts cuts = is_empty ? Cuts{} : CutsFor<S>(m, width, threads);
+  const int64_t products = cuts.count() * slabs;
   const int64_t parts = CeilDiv(chore.bytes, kChoreBytes);
-  const int64_t count = cuts.count() + parts;
+  const int64_t count = products + parts;
   if (count == 0) return;
   const int64_t tiles = CeilDiv(m.columns, width);
+  const auto edge = [&](int64_t i) {
+    return std::min(m.columns, i * tiles / cuts.across * width);
+  };
+  std::optional<Scratch<S>> memory;
+  Matrix<S> shares = {nullptr, PitchFor<S>(m.columns)};
+  if (slabs > 1)
+    shares.data =
+        memory.emplace(slabs * m.rows * shares.pitch, workers.memory).data();
   ParallelTasks(
       workers, count, (cost + chore.bytes) / count, [&](TaskQueue& tasks) {
         std::optional<Multiplier<S>> multiplier;
         while (const auto task = tasks.Next()) {
-          if (*task >= cuts.count()) {
-            chore.run(*task - cuts.count(), parts);
+          if (*task >= products) {
+            chore.run(*task - products, parts);
             continue;
           }
           if (!multiplier) multiplier.emplace(m, loops, cuts, workers);
-          const int64_t row = *task / cuts.across * cuts.rows;
-          const auto edge = [&](int64_t i) {
-            return std::min(m.columns, (*task % cuts.across + i) * tiles /
-                                           cuts.across * width);
-          };
-          multiplier->Run(row, std::min(cuts.rows, m.rows - row), edge(0),
-                          edge(1) - edge(0));
+          const int64_t down = *task / cuts.across;
+          const int64_t column = edge(*task % cuts.across);
+          const int64_t columns = edge(*task % cuts.across + 1) - column;
+          if (slabs > 1) {
+            multiplier->RunSlab(down, slabs, column, columns, shares);
+          } else {
+            const int64_t row = down * cuts.rows;
+            multiplier->Run(row, std::min(cuts.rows, m.rows - row), column,
+                            columns);
+          }
         }
       });
+  if (slabs == 1) return;
+  Multiplier<S> last(m, loops, cuts, workers);
+  for (int64_t i = 0; i < cuts.across; ++i)
+    last.AddSlabs(slabs, edge(i), edge(i + 1) - edge(i), shares);
 }
 
 template void Multiply<float>(const Matmul&, const Workers&, const Chore&);

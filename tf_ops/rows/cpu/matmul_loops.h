@@ -63,6 +63,8 @@ struct MatmulLoops {
   // the second, b has a row for each column.
   void (*stream)(const Product<S, const void>& product);
   void (*dots)(const Product<S, const void>& product);
+
+  void (*add)(const S* from, int64_t size, S* to);
 };
 
 // `type` is that of b.

@@ -24,7 +24,7 @@ void Pack(const Rows& b, int64_t row, int64_t inner, int64_t column,
           int64_t columns, Panels<S> panels) {
   // Each row's part is short and lies in another page, where the hardware would
   // not look.
-  constexpr int64_t kRowsAhead = 4;
+  constexpr int64_t kRowsAhead = 8;
   constexpr int64_t kWidth = kTileColumns<S>;
   const hn::ScalableTag<S> d;
   if (inner == 0) return;
@@ -44,7 +44,7 @@ void Pack(const Rows& b, int64_t row, int64_t inner, int64_t column,
     int64_t j = 0;
     for (; j + kWidth <= columns; j += kWidth, to += panels.distance) {
       for (size_t at = 0; at < kWidth * sizeof(T); at += kCacheLine)
-        PrefetchAhead(later + j, static_cast<int64_t>(at));
+        PrefetchAhead<Cache::kSecond>(later + j, static_cast<int64_t>(at));
       copy(from + j);
     }
     // A panel's padding may hold any values, since its sums are never stored.
@@ -162,6 +162,9 @@ Product<S, const T> Typed(const Product<S, const void>& p) {
           p.adds};
 }
 
+// How many bytes ahead a stream is fetched, to cover the memory's latency.
+constexpr int64_t kLead = 768;
+
 // Adds the product of `kStreamRows` rows of b to a tile. `a` has that many
 // elements for each row.
 template <size_t kRows, size_t kVectors, typename S, typename T>
@@ -205,12 +208,11 @@ HWY_INLINE void StreamTile(const S* a, Matrix<const T> b, Matrix<S> c) {
 template <size_t kRows, typename S, typename T>
 HWY_NOINLINE HWY_FLATTEN void StreamStrips(const Product<S, const T> p,
                                            int64_t strips) {
-  // How far along its row b is prefetched. To fetch the next rows instead, or
-  // into the second-level cache, was slower on Zen 3.
-  constexpr int64_t kAhead = 384;
   S a[kFewRows][kStreamRows] = {};
-  for (int64_t i = 0; i < p.rows; ++i)
-    std::copy_n(p.a.data + i * p.a.down, kStreamRows, a[i]);
+  for (int64_t i = 0; i < p.rows; ++i) {
+    for (int64_t k = 0; k < kStreamRows; ++k)
+      a[i][k] = p.a.data[i * p.a.down + k * p.a.across];
+  }
   int64_t column = 0;
   const auto cover = [&](auto vectors) HWY_ATTR {
     constexpr int64_t kWidth = decltype(vectors)::value * kLanesOf<S>;
@@ -220,7 +222,7 @@ HWY_NOINLINE HWY_FLATTEN void StreamStrips(const Product<S, const T> p,
         for (int64_t k = strip; k < kStreamRows; k += strips) {
           for (int64_t at = 0; at < kWidth * int64_t{sizeof(T)};
                at += kCacheLine)
-            PrefetchAhead(b.Row(k), kAhead + at);
+            PrefetchAhead<Cache::kSecond>(b.Row(k), kLead + at);
         }
         StreamTile<kRows, decltype(vectors)::value>(
             a[strip * kRows], b,
@@ -241,10 +243,15 @@ void Stream(const Product<S, const void>& product) {
   const int64_t strips = CeilDiv(product.rows, int64_t{4});
   const auto run = kByRows[CeilDiv(product.rows, strips) - 1];
   Product<S, const T> p = Typed<T>(product);
-  for (int64_t k = 0; k < p.inner; k += kStreamRows) {
+  // The rows that are read side by side lie far apart, so that each goes on
+  // into its next row as one long stream.
+  const int64_t apart = p.inner / kStreamRows;
+  p.a.across = apart;
+  p.b.pitch *= apart;
+  for (int64_t k = 0; k < apart; ++k) {
     run(p, strips);
-    p.a.data += kStreamRows;
-    p.b = p.b.From(kStreamRows);
+    ++p.a.data;
+    p.b.data += product.b.pitch;
   }
 }
 
@@ -280,7 +287,6 @@ HWY_NOINLINE HWY_FLATTEN void DotTile(const Product<S, const T>& p, int64_t row,
   };
   const auto whole = [&](const T* at) HWY_ATTR { return LoadWidened(d, at); };
   // Each tile of a column fetches its share of what follows in the streams.
-  constexpr int64_t kLead = 768;  // Covers the memory's latency.
   const int64_t tiles = CeilDiv(p.rows, kDotRows);
   const int64_t step = CeilDiv(int64_t{kCacheLine}, tiles);
   const int64_t bytes = p.b.pitch * int64_t{sizeof(T)};
@@ -326,12 +332,23 @@ void Dots(const Product<S, const void>& product) {
 }
 
 template <typename S>
+void Add(const S* from, int64_t size, S* to) {
+  const hn::ScalableTag<S> d;
+  int64_t i = 0;
+  for (; i + kLanesOf<S> <= size; i += kLanesOf<S>)
+    hn::StoreU(hn::Add(hn::LoadU(d, from + i), hn::LoadU(d, to + i)), d,
+               to + i);
+  for (; i < size; ++i) to[i] += from[i];
+}
+
+template <typename S>
 MatmulLoops<S> FindLoops(FloatType type) {
   return WithTypeNarrowing<S>(type, [](auto value) {
     using T = decltype(value);
     return MatmulLoops<S>{
         kLanesOf<S>,          kTileColumns<S>,  StripHeight,  Pack<T, S>,
-        PackTransposed<T, S>, MultiplyStrip<S>, Stream<T, S>, Dots<T, S>};
+        PackTransposed<T, S>, MultiplyStrip<S>, Stream<T, S>, Dots<T, S>,
+        Add<S>};
   });
 }
 
