@@ -41,7 +41,11 @@ def _in_keras(skips: bool) -> Embed:
 
 def _pooled(run: Callable[[dict[str, np.ndarray]], Any], ids: np.ndarray) -> np.ndarray:
     valid, wide = ids > 0, ids.astype(np.int64)
-    inputs = {"input_ids": wide, "attention_mask": valid.astype(np.int64), "token_type_ids": 0 * wide}
+    inputs = {
+        "input_ids": wide,
+        "attention_mask": valid.astype(np.int64),
+        "token_type_ids": 0 * wide,
+    }
     sums = (valid[:, None].astype(np.float32) @ run(inputs)[0])[:, 0]
     return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
@@ -53,7 +57,9 @@ def _runtimes() -> dict[str, Embed]:
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    compiled = openvino.Core().compile_model(path, "CPU", settings | {"ENABLE_HYPER_THREADING": True})
+    compiled = openvino.Core().compile_model(
+        path, "CPU", settings | {"ENABLE_HYPER_THREADING": True}
+    )
     return {
         "ONNX Runtime": functools.partial(_pooled, functools.partial(session.run, None)),
         "OpenVINO": functools.partial(_pooled, compiled),

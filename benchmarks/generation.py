@@ -129,7 +129,9 @@ def _targets(name: str, first: Times, steps: Times, cold: Times) -> list[list[st
         over_stock = gain(times, works, _STOCK, _XLA)
         rows.append(tables.at_least(f"{measure}, against the faster stock", goals[0], over_stock))
         if torch:
-            rows.append(tables.at_least(f"the same, against {_PEER}", goals[1], gain(times, works, _PEER)))
+            rows.append(
+                tables.at_least(f"the same, against {_PEER}", goals[1], gain(times, works, _PEER))
+            )
     for measure, goal, ratio in (
         ("a token's time over one read of the weights", 1.5, 1 / gain(steps, every, _READ)),
         ("that at 1,024 over that at 256", 1.1, steps[str(_LONG)][OURS] / steps[str(_SHORT)][OURS]),

@@ -93,7 +93,9 @@ _TUTORIALS = {
 _MANY_ITEMS = (50_000, 100, 64, 2, 256), 16, True
 
 
-def _race_tutorial(name: str, sizes: tuple[int, ...], batch: int, pads_first: bool) -> dict[str, float]:
+def _race_tutorial(
+    name: str, sizes: tuple[int, ...], batch: int, pads_first: bool
+) -> dict[str, float]:
     rng = np.random.default_rng(0)
 
     def tokens() -> np.ndarray:
@@ -131,7 +133,9 @@ def run(_folder: Path) -> str:
             3,
             report.gains(written, _STOCK, _PACKED),
         ),
-        tables.at_least("a recommender of 50,000 items, the same", 3, items[_STOCK] / items[_PACKED]),
+        tables.at_least(
+            "a recommender of 50,000 items, the same", 3, items[_STOCK] / items[_PACKED]
+        ),
         tables.mean_at_least("three transformers after plain `fuse`, against stock", 2.5, gains),
         tables.at_least("the worst of the three", 1.7, min(gains)),
         tables.at_least(

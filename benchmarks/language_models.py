@@ -96,7 +96,9 @@ def _results() -> str:
             for each in (OURS, _STOCK)
         )
         measure = "its peak memory beyond the weights and the optimizer, as a share of stock's"
-        targets.append(tables.target(measure, "33% or less", f"{ours / stock:.0%}", 3 * ours <= stock))
+        targets.append(
+            tables.target(measure, "33% or less", f"{ours / stock:.0%}", 3 * ours <= stock)
+        )
         peaks.append([short, f"{ours / 1e6:.0f}", f"{stock / 1e6:.0f}"])
     return "\n\n".join(
         [

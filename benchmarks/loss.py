@@ -101,7 +101,9 @@ def run(_folder: Path) -> str:
     for head, sizes in memory.in_tracking_process(_megabytes).items():
         names = f"extra memory at {head}", "the same, of the stock form"
         for name, most, size in zip(names, (64, 256), sizes, strict=True):
-            targets.append(tables.target(name, f"{most} MB or less", f"{size:.0f} MB", size <= most))
+            targets.append(
+                tables.target(name, f"{most} MB or less", f"{size:.0f} MB", size <= most)
+            )
     return "\n\n".join(
         [
             "# `linear_cross_entropy`: results",

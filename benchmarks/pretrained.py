@@ -36,7 +36,9 @@ def _backbone(name: str) -> keras.Model:
 def _inputs(name: str, valid: np.ndarray) -> dict[str, np.ndarray]:
     ids = hub.text(name, valid)
     given = {"token_ids": ids, "padding_mask": valid.astype(np.int32), "segment_ids": 0 * ids}
-    return {k: given[k.removeprefix("encoder_").removeprefix("decoder_")] for k in _backbone(name).input}
+    return {
+        k: given[k.removeprefix("encoder_").removeprefix("decoder_")] for k in _backbone(name).input
+    }
 
 
 def _traced(model: keras.Model, inputs: Any, jit: bool = False) -> Callable[[], Any]:
@@ -114,10 +116,15 @@ def _results() -> str:
         "DistilBERT, a step of fine-tuning, 16x128, half valid": (2.3, _fine_tuning(half(16, 128))),
         "SmolLM2-135M, forward, 8x128, half valid": (2.4, _forward(_SMOLLM, half(8, 128), True)),
         "t5-small, the same": (2.4, _forward(_T5, half(8, 128), True)),
-        "MiniLM, 16x192, a third valid, both under XLA": (2, _forward(_MINILM, third, True, compiled)),
+        "MiniLM, 16x192, a third valid, both under XLA": (
+            2,
+            _forward(_MINILM, third, True, compiled),
+        ),
         "the same, both as portable exports": (1.3, _forward(_MINILM, third, True, _exported)),
     }
-    targets = [tables.at_least(n, goal, row[_STOCK] / row[OURS]) for n, (goal, row) in goals.items()]
+    targets = [
+        tables.at_least(n, goal, row[_STOCK] / row[OURS]) for n, (goal, row) in goals.items()
+    ]
     targets += [
         tables.target("`fuse` on SmolLM2-135M", "under 20 s", f"{seconds:.1f} s", seconds < 20),
         tables.target("its memory, beside the weights", "under 20%", f"{growth:.0%}", growth < 0.2),

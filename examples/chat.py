@@ -47,7 +47,9 @@ def chat(model: keras.Model) -> None:
 
 def main() -> None:
     """The same conversation twice."""
-    model = keras_hub.models.CausalLM.from_preset(f"hf://{NAME}", preprocessor=None, dtype="float32")
+    model = keras_hub.models.CausalLM.from_preset(
+        f"hf://{NAME}", preprocessor=None, dtype="float32"
+    )
     model.compile(sampler="greedy")
     print("Stock:")
     chat(model)

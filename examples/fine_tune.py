@@ -16,8 +16,21 @@ from tokenizers import Tokenizer
 import tf_where as tw
 
 NAME, LENGTH = "distilbert/distilgpt2", 48
-THINGS = "lamp piano kettle ladder bicycle mirror basket pillow hammer carpet violin clock".split()
-PLACES = "attic garage kitchen garden cellar hall".split()
+THINGS = [
+    "lamp",
+    "piano",
+    "kettle",
+    "ladder",
+    "bicycle",
+    "mirror",
+    "basket",
+    "pillow",
+    "hammer",
+    "carpet",
+    "violin",
+    "clock",
+]
+PLACES = ["attic", "garage", "kitchen", "garden", "cellar", "hall"]
 OPENINGS = "", "I need some help. ", "We have just moved house, and nothing is where it should be. "
 
 tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))

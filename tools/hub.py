@@ -17,7 +17,14 @@ from tools.bazel import ROOT
 _ALONE = ["--no-deps", "keras-hub==0.32.*"]
 _BESIDE = ["keras==3.15.*", "kagglehub", "regex", "sentencepiece", "tokenizers"]
 # To download models, and to run them elsewhere.
-_PRETRAINED = ["huggingface_hub", "safetensors", "transformers", "onnxruntime", "openvino", "ctranslate2"]
+_PRETRAINED = [
+    "huggingface_hub",
+    "safetensors",
+    "transformers",
+    "onnxruntime",
+    "openvino",
+    "ctranslate2",
+]
 
 
 def python(pretrained: bool = False) -> Path:

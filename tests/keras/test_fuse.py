@@ -213,7 +213,10 @@ def test_what_cannot_be_proven_keeps_its_path(make, reason):
 
 def test_a_request_for_the_scores_gets_them():
     report = check_fused(
-        on_tokens(KINDS["multi_head"](), return_attention_scores=True), TOKENS, attentions=0, softmaxes=1
+        on_tokens(KINDS["multi_head"](), return_attention_scores=True),
+        TOKENS,
+        attentions=0,
+        softmaxes=1,
     )
     assert "scores" in report.skipped["attention"]
     model = on_tokens(attention := KINDS["multi_head"](sliding_window=3))

@@ -99,7 +99,9 @@ def test_one_label_for_each_sequence():
     data = TOKENS, LABELS[:, 0]
     wanted = jobs.trained(model, data, 3, loss=Sparse(True), metrics=["accuracy"])
     tw.keras.fuse(model)
-    compare.assert_close(jobs.trained(model, data, 3, loss=Sparse(True), metrics=["accuracy"]), wanted)
+    compare.assert_close(
+        jobs.trained(model, data, 3, loss=Sparse(True), metrics=["accuracy"]), wanted
+    )
     types = {op.type for op in compare.live_ops(step_of(model, data).outputs)}
     assert "SparseSoftmaxCrossEntropyWithLogits" not in types
 
@@ -145,7 +147,9 @@ def test_a_step_multiplies_only_the_scored_tokens_and_only_once(skip_padding):
     model.compile("sgd", Sparse(True))
     tw.keras.fuse(model, skip_padding=skip_padding)
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None], each) for each in (tf.int32, tf.float32)])
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, None], each) for each in (tf.int32, tf.float32)]
+    )
     def own_step(tokens, weights):
         with tf.GradientTape() as tape:
             loss = model.compute_loss(tokens, tokens, model(tokens), weights)

@@ -76,7 +76,9 @@ READS_ALL = {
     "recurrence": lambda m, x, v: m.layer(layers.SimpleRNN, 2, return_sequences=True)(x),
     "attention with no mask": lambda m, x, v: m.layer(layers.MultiHeadAttention, 2, 4)(x, x),
     "a softmax with no mask": lambda m, x, v: attend(x, dots(x)),
-    "a mask that is too weak": lambda m, x, v: attend(x, dots(x) - 3 * (1 - ones(v))[:, None, :, 0]),
+    "a mask that is too weak": lambda m, x, v: attend(
+        x, dots(x) - 3 * (1 - ones(v))[:, None, :, 0]
+    ),
     "a mask on the queries": lambda m, x, v: attend(x, ops.where(v[..., None], dots(x), -1e9)),
     "a batch norm": lambda m, x, v: m.layer(layers.BatchNormalization)(x, training=True),
     "a norm along the tokens": lambda m, x, v: m.layer(layers.LayerNormalization, axis=1)(x),
@@ -116,7 +118,9 @@ READS_SOME = {
     "each step": lambda m, x, v: m.layer(layers.TimeDistributed, layers.Dense(3, "softmax"))(x),
     "a masked added loss": lambda m, x, v: with_loss(m, x, ops.mean(x**2 * ones(v))),
     "a select before a softmax": lambda m, x, v: attend(x, ops.where(v[:, None], dots(x), -1e9)),
-    "a bias before a softmax": lambda m, x, v: attend(x, dots(x) - 1e9 * (1 - ones(v)[:, None, :, 0])),
+    "a bias before a softmax": lambda m, x, v: attend(
+        x, dots(x) - 1e9 * (1 - ones(v)[:, None, :, 0])
+    ),
     "a softmax layer": lambda m, x, v: ops.matmul(m.layer(layers.Softmax)(dots(x), v[:, None]), x),
     "our attention": lambda m, x, v: tw.dot_product_attention(
         *[x[:, :, None]] * 3, mask=v[:, None, None], local_window_size=1
@@ -137,7 +141,9 @@ def observe(model, valid, jit):
 
     # XLA needs its static shapes.
     spec = tf.TensorSpec(TOKENS.shape if jit else [None, 6], tf.int32)
-    return (step if jit is None else tf.function(step, [spec], jit_compile=jit, autograph=False))(TOKENS)
+    return (step if jit is None else tf.function(step, [spec], jit_compile=jit, autograph=False))(
+        TOKENS
+    )
 
 
 def built(head, **options):
@@ -216,7 +222,12 @@ ONE_HOT = np.eye(8, dtype=np.float32)[LABELS]
 JOBS = {
     "no weights": (ONE_HOT, None, {"loss": "mse"}, True),
     "a plain metric": (ONE_HOT, VALID, {"loss": "mse", "metrics": ["mae"]}, True),
-    "a loss across tokens": (LABELS, VALID, {"loss": lambda _, x: ops.cumsum(x, 1)[..., 0] ** 2}, True),
+    "a loss across tokens": (
+        LABELS,
+        VALID,
+        {"loss": lambda _, x: ops.cumsum(x, 1)[..., 0] ** 2},
+        True,
+    ),
     "weights on some padding": (LABELS, VALID | (LABELS == 1), {"loss": SPARSE}, False),
     "a weighted metric": (LABELS, VALID, {"loss": SPARSE, "weighted_metrics": ["accuracy"]}, False),
     "an ignored class": (
@@ -282,7 +293,9 @@ def test_a_training_step_skips_what_has_no_weight():
 def test_models_as_tutorials_write_them(name):
     model = getattr(tutorials, name)(9, 6, 8, 2, 16)
     inputs = [TOKENS[::-1], TOKENS] if name == "translator" else TOKENS
-    data = (inputs, VALID, LABELS, VALID) if name != "classifier" else (TOKENS[:4], None, [0, 1] * 2)
+    data = (
+        (inputs, VALID, LABELS, VALID) if name != "classifier" else (TOKENS[:4], None, [0, 1] * 2)
+    )
     model(data[0])
     loss = keras.losses.SparseCategoricalCrossentropy(name == "Recommender")
     report = jobs.check_job(

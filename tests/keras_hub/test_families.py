@@ -46,8 +46,12 @@ def test_a_task_trains_as_the_stock_one_on_its_valid_tokens(family):
     )
     if family != "Whisper":
         weights = np.float32(VALID) if is_per_token else None
-        step = tf.function(lambda x, y: model.compute_loss(x, y, model(x), weights), autograph=False)
-        types = {op.type for op in compare.live_ops(step.get_concrete_function(inputs, labels).outputs)}
+        step = tf.function(
+            lambda x, y: model.compute_loss(x, y, model(x), weights), autograph=False
+        )
+        types = {
+            op.type for op in compare.live_ops(step.get_concrete_function(inputs, labels).outputs)
+        }
         assert "TfWhere>LinearCrossEntropy" in types
     counts = compare.rows_multiplied(model, inputs)
     # DeBERTa also projects its relative positions, which are more than the tokens.

@@ -11,7 +11,9 @@ from tests.keras import compare
 from tests.keras_hub import families
 from tf_where._rows import native
 
-COVERED = "GPT-2 OPT Llama Mistral Qwen Qwen3 Phi3 Gemma BART T5".split() + ["Gemma 3"]
+COVERED = ["GPT-2", "OPT", "Llama", "Mistral", "Qwen", "Qwen3", "Phi3", "Gemma", "BART", "T5"] + [
+    "Gemma 3"
+]
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
 SIZES = {"vocabulary_size": 40}
 IDS = np.random.default_rng(0).integers(1, 40, (4, 8), np.int32)
@@ -194,12 +196,12 @@ def test_a_saved_model_generates_at_any_size(tmp_path):
     tw.keras.fuse(model)
     module, specs = tf.Module(), [tf.TensorSpec([None, None], each) for each in (tf.int32, tf.bool)]
     module.weights = [each.value for each in model.variables]
-    model.sampler = samplers.GreedySampler()
     module.run = tf.function(
         lambda ids, mask: model.generate_step({"token_ids": ids, "padding_mask": mask}), specs
     )
     tf.saved_model.save(module, str(tmp_path))
-    found = tf.saved_model.load(str(tmp_path)).run((IDS * RIGHT)[:3, :7], RIGHT[:3, :7])
+    loaded = tf.saved_model.load(str(tmp_path))
+    found = loaded.run((IDS * RIGHT)[:3, :7], RIGHT[:3, :7])
     np.testing.assert_array_equal(found["token_ids"], wanted[:3, :7])
 
 

@@ -16,7 +16,9 @@ def results(x):
         dropped = layers.dropout(normed, 0.5, [1, 2])
         result = tw.dense(dropped, kernel, bias, activation="relu", where=x >= 0)
         # The logits lie 800 apart, so their softmax is 0 and 1.
-        losses = tw.linear_cross_entropy(100 * signs, kernel, tf.cast(x > 2, tf.int32), where=x >= 0)
+        losses = tw.linear_cross_entropy(
+            100 * signs, kernel, tf.cast(x > 2, tf.int32), where=x >= 0
+        )
         squares = losses * losses
     gradients = tape.gradient(result, [signs, kernel, bias]), tape.gradient(squares, kernel)
     names = "dense", "dense_dinputs", "dense_dkernel", "dense_dbias", "losses", "losses_dkernel"

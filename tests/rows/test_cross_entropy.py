@@ -35,7 +35,9 @@ def check(mode, where, values, tolerance=1e-12, **options):
         return with_gradients(loss, [x, kernel, bias], grad)
 
     given = np.where(chosen, labels, -100), np.where(chosen, grad, grad.dtype.type(np.nan))
-    found = mode(step, poisoned(x, where), kernel, bias, *given, *([] if where is None else [where]))
+    found = mode(
+        step, poisoned(x, where), kernel, bias, *given, *([] if where is None else [where])
+    )
     assert [each.dtype for each in found] == [grad.dtype] + [x.dtype] * 3
     wanted = reference.cross_entropy(x, kernel, bias, labels, grad, where, **options)
     assert_close(found, wanted, tolerance)
@@ -99,7 +101,13 @@ def test_a_selected_label_that_is_no_class(mode, label):
 
 @pytest.mark.parametrize(
     ("argument", "shape"),
-    [("labels", (3, 2)), ("labels", (6,)), ("labels", (2, 3, 5)), ("kernel", (4, 0)), ("bias", (4,))],
+    [
+        ("labels", (3, 2)),
+        ("labels", (6,)),
+        ("labels", (2, 3, 5)),
+        ("kernel", (4, 0)),
+        ("bias", (4,)),
+    ],
     ids=str,
 )
 def test_a_shape_that_does_not_fit(mode, argument, shape):

@@ -365,7 +365,9 @@ def test_attention_with_grouped_heads(dynamic):
             attention_in_numpy(query, key, value, bias[:, None, None], keep),
             attention_in_numpy(query, key, value, 0, keep & (ahead <= 0)),
             attention_in_numpy(query, key, value, 0, keep & same & (ahead >= -1) & (ahead <= 2)),
-            attention_in_numpy(query, key, value, 0, keep & (ahead <= ids.sum(1)[:, None, None, None])),
+            attention_in_numpy(
+                query, key, value, 0, keep & (ahead <= ids.sum(1)[:, None, None, None])
+            ),
         ]
 
     check(function, expected, *calls, dynamic=dynamic, compare=assert_close)

@@ -174,7 +174,9 @@ class Skipping:
             _tf_private.reroute([output.wanted.op], before, before | more)
 
     def _follow(self, start: int, result: _T) -> tuple[_T, bool]:
-        if not self._results and not any(op.type in (heads.LOSS, "ArgMax") for op in self._ops(start)):
+        if not self._results and not any(
+            op.type in (heads.LOSS, "ArgMax") for op in self._ops(start)
+        ):
             return result, False
         flat = tf.nest.flatten(result)
         own = [each for each in flat if getattr(each, "graph", None) is self.facts.graph]
@@ -196,7 +198,9 @@ class Skipping:
             return result, False
         rewrite = self._rewrite(plan, own, substitutes)
         new = {id(each): rewrite.batch(each) for each in own}
-        return tf.nest.pack_sequence_as(result, [new.get(id(each), each) for each in flat]), reads_all
+        return tf.nest.pack_sequence_as(
+            result, [new.get(id(each), each) for each in flat]
+        ), reads_all
 
     def _layout(self, output: Output) -> Layout:
         assert output.shown is not None

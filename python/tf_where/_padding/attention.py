@@ -84,7 +84,9 @@ def attend(problem: Problem, averages: bool, queries: tf.Tensor | None = None) -
     is_traced = not tf.executing_eagerly()
     if is_traced:  # A tensor from outside the graph is not part of it until an op reads it.
         graph = tf.compat.v1.get_default_graph()
-        inputs = [x if getattr(x, "graph", 0) is graph else tf.identity(x) for x in _inputs(problem)]
+        inputs = [
+            x if getattr(x, "graph", 0) is graph else tf.identity(x) for x in _inputs(problem)
+        ]
         problem = with_inputs(problem, inputs)
     p = _with_one_batch(problem)
     if queries is not None:

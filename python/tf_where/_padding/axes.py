@@ -218,7 +218,9 @@ def _where(entries: Entries, size: int, step: int = 1) -> Carried:
     """The axes for which a list has only this number, with `step` entries for each axis."""
     sizes = [each.size for each in entries or ()]
     return {
-        i // step: i // step for i in range(0, len(sizes), step) if set(sizes[i : i + step]) == {size}
+        i // step: i // step
+        for i in range(0, len(sizes), step)
+        if set(sizes[i : i + step]) == {size}
     }
 
 

@@ -107,7 +107,9 @@ class Facts:
             if op.type not in ("Shape", "Size") or not self.is_activation(op.inputs[0]):
                 continue
             found, (old,) = self.dims(op.inputs[0]), op.outputs
-            if found and all(name != op.inputs[0].name for d in found if d.size is None for name, _ in d.origins):
+            if found and all(
+                name != op.inputs[0].name for d in found if d.size is None for name, _ in d.origins
+            ):
                 sizes = list(map(self.size, found))
                 new = tf.stack(sizes) if op.type == "Shape" else math.prod(sizes)
                 _tf_private.reroute(old.consumers(), old, tf.cast(new, old.dtype))

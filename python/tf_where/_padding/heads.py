@@ -167,7 +167,9 @@ class Heads:
         is_plain = head and head.kept is None and not head.is_ranking
         return head._replace(kept=mask) if head and is_plain else None
 
-    def _without_negative_zeros(self, chosen: tf.Tensor, tiny: tf.Tensor, x: tf.Tensor) -> Head | None:
+    def _without_negative_zeros(
+        self, chosen: tf.Tensor, tiny: tf.Tensor, x: tf.Tensor
+    ) -> Head | None:
         """Keras's `argmax` first moves each -0.0 a little below zero."""
         both, value = self._facts.step(chosen.op), zeros.constant(self._source(tiny, "Cast"))
         if both.kind != "LogicalAnd" or value is None or abs(value) > np.finfo(np.float32).tiny:

@@ -106,7 +106,11 @@ class Rewrite:
 
     def _can_pack(self, step: Step) -> bool:
         result = step.outputs[0]
-        if 1 not in self._demands.of_step[step] or result.shape[1] == 1 or step in self._substitutes:
+        if (
+            1 not in self._demands.of_step[step]
+            or result.shape[1] == 1
+            or step in self._substitutes
+        ):
             return False
         if isinstance(step, Attention):
             return self._has_segments(step)
@@ -129,7 +133,9 @@ class Rewrite:
         if self._demands.of_keys[step] == rows.EVERY_TOKEN:
             return False
         pairs = [*p.bias, *p.masks]
-        is_plain = all(1 in each.shape[2:] for each in pairs) and all(m.shape[1] == 1 for m in p.masks)
+        is_plain = all(1 in each.shape[2:] for each in pairs) and all(
+            m.shape[1] == 1 for m in p.masks
+        )
         keeps_order = p.right < 0 or self._key_layout(step) == self._own_layout(step)
         return is_plain and keeps_order
 

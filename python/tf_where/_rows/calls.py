@@ -19,7 +19,9 @@ class _Layer(NamedTuple):
 
 
 LAYERS = {
-    "TfWhere>Dense": _Layer(("kernel", "bias"), ("activation", "transpose_kernel"), stock.dense, ("grad", "slopes")),
+    "TfWhere>Dense": _Layer(
+        ("kernel", "bias"), ("activation", "transpose_kernel"), stock.dense, ("grad", "slopes")
+    ),
     "TfWhere>Norm": _Layer(("scale", "offset"), ("centers", "epsilon"), stock.norm),
     "TfWhere>Dropout": _Layer(("seed",), ("rate",), stock.dropout),
     "TfWhere>LinearCrossEntropy": _Layer(
@@ -80,7 +82,9 @@ class Call:
             if name in self.names
             and name not in CONSTANTS
             and (
-                self.op.type in (NORM, NORM_GRAD) or name not in counts or self.op.get_attr(counts[name])
+                self.op.type in (NORM, NORM_GRAD)
+                or name not in counts
+                or self.op.get_attr(counts[name])
             )
         ]
 
@@ -112,5 +116,3 @@ def pulled_back(fn: Callable[[], Any], sources: list[tf.Tensor], grad: Any) -> l
         tape.watch(sources)
         result = fn()
     return list(tape.gradient(result, sources, grad, tf.UnconnectedGradients.ZERO))
-
-

@@ -126,12 +126,18 @@ class _Blocks:
         expected = _mixed(self.head, at_label, lambda: total, self.classes) - greatest
         return Summary(greatest, tf.math.log(exponentials), expected, prediction)
 
-    def gradients(self, labels: tf.Tensor, found: Summary, for_log_sum: tf.Tensor, for_expected: tf.Tensor) -> list[tf.Tensor]:
+    def gradients(
+        self, labels: tf.Tensor, found: Summary, for_log_sum: tf.Tensor, for_expected: tf.Tensor
+    ) -> list[tf.Tensor]:
         """Those of the inputs and the weights."""
         head, zero = self.head, tf.zeros([], self.x.dtype)
-        gatherers = [_Gatherer(self, *each) for each in zip(self.weights, (head.axis, 0), strict=False)]
+        gatherers = [
+            _Gatherer(self, *each) for each in zip(self.weights, (head.axis, 0), strict=False)
+        ]
 
-        def step(index: Any, columns: Any, kernel: Any, logits: Any, for_x: Any, *parts: Any) -> Any:
+        def step(
+            index: Any, columns: Any, kernel: Any, logits: Any, for_x: Any, *parts: Any
+        ) -> Any:
             at_label = tf.where(tf.equal(labels, columns), for_expected, zero)
             grad = tf.exp(logits - found.greatest - found.log_sum) * for_log_sum
             grad += _mixed(head, at_label, lambda: for_expected, self.classes)
@@ -156,7 +162,9 @@ class _Gatherer:
 
     def __init__(self, blocks: _Blocks, weight: tf.Tensor, axis: int) -> None:
         self._blocks, self._weight, self._axis = blocks, weight, axis
-        self._stacks = _tf_private.is_tracing_for_xla() or _tf_private.is_tracing_for_vectorized_map()
+        self._stacks = (
+            _tf_private.is_tracing_for_xla() or _tf_private.is_tracing_for_vectorized_map()
+        )
 
     def start(self) -> tf.Tensor:
         if not self._stacks:
@@ -221,7 +229,9 @@ def summarize(
     if (classes is not None and classes <= size) or has_tangents:
         return _at_once(head, _logits(head, x, weights[0], bias), labels)
     # A tape must keep no block, so the values are computed outside its sight.
-    found = _Blocks(head, size, tf.stop_gradient(x), list(map(tf.stop_gradient, weights))).summary(labels)
+    found = _Blocks(head, size, tf.stop_gradient(x), list(map(tf.stop_gradient, weights))).summary(
+        labels
+    )
 
     @tf.custom_gradient
     def with_gradient(x: tf.Tensor, *weights: tf.Tensor) -> Any:

@@ -121,7 +121,9 @@ def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         return stock(**given)
     result = _masks.attend(
         inputs,
-        dataclasses.replace(masks, is_causal=masks.is_causal or given.get("use_causal_mask", False)),
+        dataclasses.replace(
+            masks, is_causal=masks.is_causal or given.get("use_causal_mask", False)
+        ),
         getattr(layer, _CLASSES[_base(layer)].scale),
         dropout=layer._dropout_layer if training and uses_softmax_layer(layer) else None,
         repeats=getattr(layer, "num_repeats", 1),

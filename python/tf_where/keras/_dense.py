@@ -93,7 +93,9 @@ def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         if not transposes and letters != summed + added:
             matrix = tf.transpose(kernel, [letters.index(each) for each in summed + added])
         if bias is not None:
-            bias = tf.reshape(bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units])
+            bias = tf.reshape(
+                bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units]
+            )
         return tf.reshape(matrix, [units, depth] if transposes else [depth, units]), bias
 
     name, (matrix, bias) = _activation_name(layer.activation), _passes.once(layer, flat_weights)

@@ -120,7 +120,9 @@ class Eager:
             self._is_library_code = _is_library_code(layers)
 
     def _may_run_a_trace(self) -> bool:
-        is_debugged = tf.config.functions_run_eagerly() or getattr(self._model, "run_eagerly", False)
+        is_debugged = tf.config.functions_run_eagerly() or getattr(
+            self._model, "run_eagerly", False
+        )
         is_stateless = _patches.scope("stateless_scope") is not None
         is_plain = not (is_debugged or is_stateless or tf.distribute.has_strategy())
         return self._is_library_code and is_plain

@@ -95,7 +95,9 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
     if skip_padding:
         report.summary.append(_OWN_STEP)
     for path in () if skip_padding else skipped_before:
-        report.summary.append(f"{path} no longer skips its padding. Pass skip_padding=True for that.")
+        report.summary.append(
+            f"{path} no longer skips its padding. Pass skip_padding=True for that."
+        )
     return report
 
 

@@ -124,7 +124,14 @@ class Generation:
         is_known = tf.equal(index, self._start) & self._repeats
         place = tf.where(is_known, self._length, position)
         step = Step(
-            alive & ~is_known, self._kept, self._length, self._encoded, caches, position, place, writes
+            alive & ~is_known,
+            self._kept,
+            self._length,
+            self._encoded,
+            caches,
+            position,
+            place,
+            writes,
         )
         with _passes.inside(step):
             hidden = self._decoder.hidden(tf.gather(ids, position[None], axis=1), position)
@@ -141,7 +148,7 @@ class Generation:
         if not _is_hubs(sampler, "get_next_token", "compute_probabilities"):
             sampler = _tf_private.with_callers_autograph(sampler.__call__)
         ids = sampler(
-            next=_tf_private.skip_autograph(lambda *state: step(*state)),  # noqa: PLW0108
+            next=_tf_private.skip_autograph(lambda *state: step(*state)),
             prompt=self._ids,
             cache=self._caches,
             index=self._start,

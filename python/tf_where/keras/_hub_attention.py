@@ -75,7 +75,9 @@ def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         return stock(**_as_stock(given, "attention_mask", *inputs[:2]))
     if is_gemma:
         has_own_depth = layer.query_head_dim_normalize
-        scale = (layer.head_dim if has_own_depth else layer.hidden_dim // inputs[0].shape[2]) ** -0.5
+        scale = (
+            layer.head_dim if has_own_depth else layer.hidden_dim // inputs[0].shape[2]
+        ) ** -0.5
     else:
         scale = layer._inv_norm_factor
     groups = None if is_gemma else _part(layer, "num_key_value_groups", "_num_key_value_groups")

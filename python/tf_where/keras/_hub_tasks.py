@@ -64,7 +64,9 @@ def _generate(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     base = _task(task)
     assert base is not None
     decoder, inputs = FAMILIES[base.__name__](task), given["inputs"]
-    stops = given.get("stop_token_ids", inspect.signature(stock).parameters["stop_token_ids"].default)
+    stops = given.get(
+        "stop_token_ids", inspect.signature(stock).parameters["stop_token_ids"].default
+    )
     if (extras := decoder.extras(inputs)) is not None and not obstacle(task):
         try:
             generation = _generation.Generation(decoder, inputs, stops)
@@ -110,9 +112,14 @@ def _trials(base: Any) -> Iterator[Trial]:
     task.sampler = importlib.import_module("keras_hub").samplers.GreedySampler()
     ids = tf.constant([[1, 2, 0, 0, 0], [3, 4, 5, 0, 0], [6, 7, 0, 0, 0]])
     prefixes = ("encoder_", "decoder_") if "Seq2Seq" in base.__name__ else ("",)
-    inputs = {f"{p}token_ids": ids for p in prefixes} | {f"{p}padding_mask": ids > 0 for p in prefixes}
+    inputs = {f"{p}token_ids": ids for p in prefixes} | {
+        f"{p}padding_mask": ids > 0 for p in prefixes
+    }
 
-    yield task, lambda task: np.asarray(task.generate_step(inputs, None)[f"{prefixes[-1]}token_ids"])
+    yield (
+        task,
+        lambda task: np.asarray(task.generate_step(inputs, None)[f"{prefixes[-1]}token_ids"]),
+    )
 
 
 def _kind(has_encoder: bool) -> Kind:
@@ -127,4 +134,8 @@ def _kind(has_encoder: bool) -> Kind:
     )
 
 
-KINDS = [Kind("helper", _rotary, {_ANGLES: _angles}, lambda _: (), relies_on=("call",)), _kind(False), _kind(True)]
+KINDS = [
+    Kind("helper", _rotary, {_ANGLES: _angles}, lambda _: (), relies_on=("call",)),
+    _kind(False),
+    _kind(True),
+]

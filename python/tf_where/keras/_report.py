@@ -116,7 +116,11 @@ def _add_head(report: Report, model: keras.Layer, classes: int) -> None:
     compiled = getattr(model, "_compile_metrics", None)
     given = [getattr(compiled, each, None) for each in ("_user_metrics", "_user_weighted_metrics")]
     for metric in filter(None, keras.tree.flatten(given)):
-        name = metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+        name = (
+            metric
+            if isinstance(metric, str)
+            else getattr(metric, "__name__", type(metric).__name__)
+        )
         if name.replace("_", "").lower() not in _NEED_NO_LOGITS:
             report.summary.append(
                 f"The metric {name} still needs the logits. That costs one more product, and "
@@ -172,7 +176,9 @@ def describe(
                 "MultiHeadAttention or tw.dot_product_attention",
             )
     if skips_padding:
-        _add_padding(report, {k: v for k, v in shown.items() if k is not model or len(shown) == 1}, survey)
+        _add_padding(
+            report, {k: v for k, v in shown.items() if k is not model or len(shown) == 1}, survey
+        )
     if shares := survey.shares():
         skipping = f", and {shares[1]:.0%} skips the padding" if skips_padding else ""
         report.summary.append(

@@ -2,7 +2,15 @@
 
 import keras
 
-from tf_where.keras import _attention, _dense, _hub_attention, _hub_masks, _hub_tasks, _norms, _softmax
+from tf_where.keras import (
+    _attention,
+    _dense,
+    _hub_attention,
+    _hub_masks,
+    _hub_tasks,
+    _norms,
+    _softmax,
+)
 from tf_where.keras._kind import Kind
 
 # An attention comes before the block that builds its mask, which looks at whether it is fused.

@@ -345,10 +345,9 @@ template <typename S>
 MatmulLoops<S> FindLoops(FloatType type) {
   return WithTypeNarrowing<S>(type, [](auto value) {
     using T = decltype(value);
-    return MatmulLoops<S>{
-        kLanesOf<S>,          kTileColumns<S>,  StripHeight,  Pack<T, S>,
-        PackTransposed<T, S>, MultiplyStrip<S>, Stream<T, S>, Dots<T, S>,
-        Add<S>};
+    return MatmulLoops<S>{kLanesOf<S>,  kTileColumns<S>,      StripHeight,
+                          Pack<T, S>,   PackTransposed<T, S>, MultiplyStrip<S>,
+                          Stream<T, S>, Dots<T, S>,           Add<S>};
   });
 }
 
