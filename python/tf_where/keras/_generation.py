@@ -1,4 +1,4 @@
-"""One call of `generate_step`, which computes only the tokens that exist. The sampler is the model's."""
+"""One call of `generate_step`, which computes only the tokens that exist."""
 
 import importlib
 from collections.abc import Hashable
@@ -26,8 +26,13 @@ def _loop_of(sampler: Any) -> str:
 
 
 def knows(sampler: Any) -> bool:
-    """Whether the sampler's loop is known to go token by token, and to keep a row's beams together."""
+    """Whether the sampler's loop goes token by token, and keeps a row's beams together."""
     return _loop_of(sampler) in ("Sampler", "BeamSampler", "ContrastiveSampler")
+
+
+def chooses_as_hub_does(sampler: Any) -> bool:
+    """Whether keras-hub's own code chooses each token, and so from its row alone."""
+    return _is_hubs(sampler, "get_next_token", "compute_probabilities")
 
 
 def _cut(where: tf.Tensor, *others: tf.Tensor) -> list[tf.Tensor]:
@@ -54,8 +59,8 @@ class Generation:
         self._places = tf.range(self._length)
         self._kept: dict[Hashable, Any] = {}
         # A beam's score counts each token, given or not, and after its end too.
-        self._skips_rows = _loop_of(self._sampler) == "Sampler" and _is_hubs(
-            self._sampler, "get_next_token", "compute_probabilities"
+        self._skips_rows = _loop_of(self._sampler) == "Sampler" and chooses_as_hub_does(
+            self._sampler
         )
         start = tf.reduce_min(tf.reduce_sum(tf.cast(self._given, tf.int32), 1))
         message = f"generate: a row of {self._names[1]} is all false. Give each prompt a token."
@@ -145,7 +150,7 @@ class Generation:
         hidden = tf.pad(self._hidden, [[0, 0], [0, rest], [0, 0]])
         hidden.set_shape([*self._ids.shape, None])
         sampler, step = self._sampler, self._next
-        if not _is_hubs(sampler, "get_next_token", "compute_probabilities"):
+        if not chooses_as_hub_does(sampler):
             sampler = _tf_private.with_callers_autograph(sampler.__call__)
         ids = sampler(
             next=_tf_private.skip_autograph(lambda *state: step(*state)),

@@ -28,7 +28,7 @@ def _angles(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     current, x = _passes.current(), given["inputs"]
     if not isinstance(current, _passes.Prompt):
         return stock(**given)
-    key = type(layer), repr(layer.get_config() | {"name": ""}), x.shape.rank, x.shape[-1]
+    key = repr((type(layer), layer.get_config() | {"name": ""}, x.shape.rank, x.shape[-1]))
     if key not in current.shared:
         if isinstance(current, _passes.Step):
             current.shared[key] = stock(x, current.position)
@@ -77,15 +77,32 @@ def _generate(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     return _tf_private.with_callers_autograph(stock)(**given)
 
 
-def _on_one_thread(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    """A step is a chain of short ops, which lose time when they change threads.
+class _OnOneThread:
+    """keras-hub's `tf.function`, whose eager calls run a trace of their own on one thread.
 
-    Each kernel still shares its work among all cores.
+    A step is a chain of short ops, which lose time when they change threads. Each kernel still
+    shares its work among all cores. Such an executor cannot run a loop that was traced for another.
     """
-    function = stock(**given)
-    if not _tf_private.is_eager_on_a_lone_cpu() or obstacle(task):
-        return function
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(function)
+
+    def __init__(self, function: Any) -> None:
+        self._function, self._own = function, tf.function(function.python_function)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not _tf_private.is_eager_on_a_lone_cpu():
+            return self._function(*args, **kwargs)
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return self._own(*args, **kwargs)
+
+
+def _make_function(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
+    is_new, function = task.generate_function is None, stock(**given)
+    is_plain = is_new and not (task.jit_compile or task.run_eagerly or obstacle(task))
+    if is_plain and _generation.chooses_as_hub_does(task.sampler):
+        task.generate_function = function = _OnOneThread(function)
+    return function
 
 
 def _within_the_cache(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
@@ -128,7 +145,7 @@ def _kind(has_encoder: bool) -> Kind:
     return Kind(
         "generation",
         from_hub(*names),
-        {STEP: _generate, "make_generate_function": _on_one_thread, method: _within_the_cache},
+        {STEP: _generate, "make_generate_function": _make_function, method: _within_the_cache},
         _trials,
         relies_on=("_build_cache", "_initialize_cache", "call_encoder", "_logits"),
     )
