@@ -84,7 +84,7 @@ def _in_ctranslate2(name: str) -> Generate:
 
 
 def _race(name: str) -> tuple[Times, Times, Times]:
-    """For each workload and rival, the ms to the first token, for each next, and of the first call."""
+    """By workload and rival: ms to the first token, for each next, and of the first call."""
     models = {rival: _in_keras(name, rival) for rival in (OURS, _HALF, _STOCK, _XLA)}
     peers = {_PEER: _in_ctranslate2(name)} if torch else {}
     calls: dict[str, Callable[[], object]] = {_READ: stream.read(vars(models[OURS])["sizes"])}
@@ -155,9 +155,10 @@ def _results() -> str:
         [
             "# Generation: results",
             hub.machine("ctranslate2"),
-            "Greedy search after plain `fuse`. A workload is the batch, the tokens of each prompt, and "
-            f"`max_length`. A later token's time is the mean of {_STEPS}. The column `{_HALF}` is ours "
-            "with such weights; all others give the same tokens. Each target is for its worst workload.",
+            "Greedy search after plain `fuse`. A workload is the batch, each prompt's length, "
+            f"and `max_length`. A later token's time is the mean of {_STEPS}. The column `{_HALF}` "
+            "is ours with such weights; all others give the same tokens. Each target is for its "
+            "worst workload.",
             tables.targets_table(targets),
             *("## Each later token, in ms", steps, "## The first token, in ms", first),
             *(f"## The first call, with its tracing and {1 + _STEPS} tokens, in ms", cold),

@@ -28,7 +28,7 @@ def _batch(name: str) -> Batch:
     valid = half_valid(np.random.default_rng(0), *_SHAPE)
     ids = hub.text(name, valid)
     scored = valid & (2 * np.arange(_SHAPE[1]) >= valid.sum(1, keepdims=True))
-    return {"token_ids": ids, "padding_mask": valid}, np.roll(ids, -1, 1), np.float32(scored)
+    return {"token_ids": ids, "padding_mask": valid}, np.roll(ids, -1, 1), scored.astype("f4")
 
 
 def _in_keras(name: str, rival: str) -> keras.Model:
@@ -104,8 +104,8 @@ def _results() -> str:
         [
             "# Fine-tuning language models: results",
             hub.machine("transformers"),
-            "A batch is 8x256, with half of the tokens valid and a quarter scored. The optimizer is "
-            "Adam, and the model is fused with `skip_padding`.",
+            "A batch is 8x256, with half of the tokens valid and a quarter scored. The optimizer "
+            "is Adam, and the model is fused with `skip_padding`.",
             tables.targets_table(targets),
             "## One step, in ms",
             report.times_table(times, _STOCK),

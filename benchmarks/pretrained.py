@@ -87,7 +87,7 @@ def _fine_tuning(valid: np.ndarray) -> Times:
             tw.keras.fuse(model, skip_padding=True)
         losses.append(model.test_on_batch(inputs, labels)[0])
         calls[rival] = functools.partial(model.train_on_batch, inputs, labels)
-    np.testing.assert_allclose(*losses, 1e-4)
+    np.testing.assert_allclose(losses[0], losses[1], 1e-4)
     return race(calls, 3)
 
 

@@ -99,4 +99,4 @@ def random_workload(seed: int) -> Workload:
 def half_valid(rng: np.random.Generator, batch: int, length: int) -> np.ndarray:
     """A padding mask whose lengths are spread evenly."""
     lengths = (rng.permutation(batch) + 0.5) / batch * length
-    return np.arange(length) < lengths[:, None]  # type: ignore[no-any-return]
+    return np.arange(length) < lengths[:, None]

@@ -11,7 +11,7 @@ from tests.keras import compare
 from tests.keras_hub import families
 from tf_where._rows import native
 
-COVERED = ["GPT-2", "OPT", "Llama", "Mistral", "Qwen", "Qwen3", "Phi3", "Gemma", "BART", "T5"] + [
+COVERED = [*"GPT-2 OPT Llama Mistral Qwen Qwen3 Phi3 Gemma BART T5".split(), "Gemma 3"]
     "Gemma 3"
 ]
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
@@ -58,7 +58,8 @@ def generated(model, sampler="greedy", masks=(RIGHT,), stops=None, **options):
 
 def ops_of(model):
     """The types of the ops in the trace of `generate`, with those in its loop."""
-    graph = model.generate_function._list_all_concrete_functions()[0].graph
+    function = getattr(model.generate_function, "_own", model.generate_function)
+    graph = function._list_all_concrete_functions()[0].graph
     bodies = graph.as_graph_def().library.function
     return [op.type for op in graph.get_operations()] + [n.op for f in bodies for n in f.node_def]
 
@@ -179,6 +180,15 @@ def test_a_block_with_its_own_code_keeps_the_cache():
     layer = model.backbone.transformer_layers[0]._feedforward_layernorm
     layer.call = lambda x: x * tf.cast(tf.shape(x)[1], x.dtype)
     assert "has code of its own" in str(check(model, is_ours=False))
+
+
+def test_the_function_can_still_be_traced_and_nested():
+    model = model_of("OPT")
+    (wanted,) = generated(model)
+    tw.keras.fuse(model)
+    function, inputs = model.make_generate_function(), tf.nest.map_structure(tf.constant, prompt(model))
+    for call in function.get_concrete_function(inputs), function, tf.function(lambda x: function(x)):
+        np.testing.assert_array_equal(call(inputs)["token_ids"], wanted)
 
 
 def test_a_portable_trace_has_stock_ops():

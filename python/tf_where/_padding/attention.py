@@ -45,8 +45,8 @@ def with_inputs(p: Problem, inputs: list[tf.Tensor]) -> Problem:
     """The problem on other tensors, which come in the order of the step's inputs."""
     query, key, value, *rest = inputs
     masks, ids = len(p.bias), len(p.bias) + len(p.masks)
-    parts = {"bias": rest[:masks], "masks": rest[masks:ids], "segment_ids": rest[ids:]}
-    return p._replace(query=query, key=key, value=value, **parts)
+    p = p._replace(bias=rest[:masks], masks=rest[masks:ids], segment_ids=rest[ids:])
+    return p._replace(query=query, key=key, value=value)
 
 
 def _with_one_batch(p: Problem) -> Problem:

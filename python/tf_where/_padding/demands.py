@@ -55,16 +55,18 @@ def _hidden_from(facts: Facts, found: Zeros, step: Step, axis: int) -> Factors:
     """The padding masks of a step, if it is a self-attention with its queries along `axis`."""
     factors: set[Factor] = set()
     queries = facts.dims(step.outputs[0])[axis]
-    if isinstance(step, Attention):
-        if axis == 1 and facts.are_one_sequence(queries, facts.dims(step.inputs[1])[1]):
+    if isinstance(step, Attention) and axis == 1:
+        length = facts.dims(step.inputs[1])[1]
+        if facts.are_one_sequence(queries, length):
             factors |= _key_factors(found, step)
     for index, own, other, keys in _contracted(step):
         weights = step.inputs[index]
-        if axis in step.axes[index] and facts.is_activation(weights):
-            if facts.are_one_sequence(queries, facts.dims(step.inputs[other])[keys]):
-                factors |= found.factors(weights, own)
-                if (mask := found.soft_mask(weights)) and _is_along_keys(mask, own):
-                    factors.update(*(found.factors(each, mask.axes[own]) for each in mask.parts))
+        if axis not in step.axes[index] or not facts.is_activation(weights):
+            continue
+        if facts.are_one_sequence(queries, facts.dims(step.inputs[other])[keys]):
+            factors |= found.factors(weights, own)
+            if (mask := found.soft_mask(weights)) and _is_along_keys(mask, own):
+                factors.update(*(found.factors(each, mask.axes[own]) for each in mask.parts))
     return frozenset(filter(found.is_of_tokens, factors))
 
 
@@ -213,15 +215,15 @@ class Demands:
                 yield 0, axis, frozenset(Term(position=each) for each in picks)
         elif step.kind.startswith("GatherV2"):
             yield from self._picked(step)
-        elif step.kind == "Softmax" and (mask := found.mask_before(step)):
-            keys = mask.allows.shape.rank - 1
-            if keys > 0 and step.inputs[0].shape[0] in (mask.allows.shape[0], None):
-                yield 0, keys, self._seen(mask, wanted[0])
+        elif step.kind == "Softmax" and (soft := found.mask_before(step)):
+            keys = soft.allows.shape.rank - 1
+            if keys > 0 and step.inputs[0].shape[0] in (soft.allows.shape[0], None):
+                yield 0, keys, self._seen(soft, wanted[0])
         for index, own, other, keys in _contracted(step):
             if factors := self._of_multiplier(found.factors(step.inputs[index], own)):
                 yield other, keys, rows.within(EVERY_TOKEN, factors)
-            elif (mask := found.soft_mask(step.inputs[index])) and _is_along_keys(mask, own):
-                yield other, keys, self._seen(mask, wanted[index])
+            elif (soft := found.soft_mask(step.inputs[index])) and _is_along_keys(soft, own):
+                yield other, keys, self._seen(soft, wanted[index])
 
     def _seen(self, mask: SoftMask, demand: Demand) -> Rows:
         """The keys that a softmax gives weight to, for the queries that are read."""

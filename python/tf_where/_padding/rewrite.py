@@ -23,8 +23,8 @@ from tf_where._padding.steps import Step
 _TOTAL = named("""
     Abs Add AddN AddV2 BiasAdd Cast ClipByValue Cos DivNoNan Elu EnsureShape Equal Erf Erfc Greater
     GreaterEqual Identity LeakyRelu Less LessEqual Maximum Minimum Mul MulNoNan Neg NotEqual
-    OnesLike Relu Relu6 Select SelectV2 Selu Sigmoid Sin Softplus Square SquaredDifference StopGradient Sub
-    Tanh TfWhere>SelectV2 ZerosLike
+    OnesLike Relu Relu6 Select SelectV2 Selu Sigmoid Sin Softplus Square SquaredDifference
+    StopGradient Sub Tanh TfWhere>SelectV2 ZerosLike
 """)
 # The others are finite at this.
 _HARMLESS = 0.5
@@ -217,9 +217,10 @@ class Rewrite:
     def _run_in_batch(self, step: Step) -> list[tf.Tensor]:
         assert step.run is not None
         demand, source = self._demands.of_step[step], self.packed.get(step.inputs[0].name)
-        if step.kind == "Sum" and step.operands and step.operands.axes(1) == {1}:
-            if source and step.inputs[0].name not in self._given and source.values.dtype.size > 2:
-                return [self._sum_by_sequence(step, source)]
+        sums_tokens = step.kind == "Sum" and step.operands and step.operands.axes(1) == {1}
+        is_own = sums_tokens and step.inputs[0].name not in self._given
+        if is_own and source and source.values.dtype.size > 2:
+            return [self._sum_by_sequence(step, source)]
         inputs = [self._guarded(step, index) for index in range(len(step.inputs))]
         if isinstance(step, Attention) and 1 in demand:
             queries = self._packing.kept(self._own_layout(step))

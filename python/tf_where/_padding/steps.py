@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_where._core import _tf_private
 from tf_where._padding import axes
-from tf_where._padding.axes import Carried
+from tf_where._padding.axes import Carried, Operands
 from tf_where._padding.dims import Dim, Entries
 
 Run = Callable[[list[tf.Tensor]], list[tf.Tensor]]
@@ -47,7 +47,7 @@ class Step:
     inputs: list[tf.Tensor]
     axes: list[Carried]
     run: Run | None
-    operands: axes.Operands | None = None
+    operands: Operands | None = None
 
     @property
     def outputs(self) -> list[tf.Tensor]:
@@ -154,7 +154,8 @@ def _operands(op: tf.Operation, known: Known) -> axes.Operands:
 
 def step_of(op: tf.Operation, known: Known) -> Step:
     """The step that ends with an op."""
-    if op.outputs and (step := getattr(op.outputs[0], _NOTE, None)):
+    step: Step | None = getattr(op.outputs[0], _NOTE, None) if op.outputs else None
+    if step:
         return step
     if op.type == "IdentityN" and (step := _silu(op)):
         return step

@@ -61,7 +61,7 @@ class Zeros:
         self._found: dict[Factor, Factors] = {}
 
     def factors(self, tensor: tf.Tensor, axis: int, is_negated: bool = False) -> Factors:
-        """Sets of tokens along `axis`. Outside any of them the tensor is zero, or if negated not."""
+        """Sets of tokens along `axis`. Outside any the tensor is zero, or if negated is not."""
         key = Factor(tensor.name, axis, is_negated)
         if key not in self._found:
             found = self._behind(self._facts.step(tensor.op), axis, is_negated)

@@ -41,8 +41,8 @@ def _to_labels(labels: TensorLike, inputs: tf.Tensor) -> tf.Tensor:
 
 def _to_attr(argument: str, value: object, least: float, most: float, remedy: str) -> float:
     """A constant, as the op will hold it."""
-    known = tf.get_static_value(value) if tf.is_tensor(value) else value
-    is_number = np.ndim(known) == 0 and np.asarray(known).dtype.kind in "iuf"
+    known = np.asarray(tf.get_static_value(value) if tf.is_tensor(value) else value)
+    is_number = known.ndim == 0 and known.dtype.kind in "iuf"
     if is_number and least <= (number := float(np.float32(known))) <= most:
         return number
     raise (ValueError if is_number else TypeError)(

@@ -23,7 +23,7 @@ _READ_A_SHAPE = _op_types.SHAPE_QUERIES | named("OnesLike ZerosLike")
 
 
 def _sources(op: tf.Operation) -> list[tf.Operation]:
-    return [each.op for each in op.inputs] + op.control_inputs
+    return [*(each.op for each in op.inputs), *op.control_inputs]
 
 
 def _between(first: tf.Operation, last: tf.Operation) -> list[tf.Operation]:

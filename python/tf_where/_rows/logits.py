@@ -1,4 +1,4 @@
-"""What the cross-entropy needs of its logits, on stock ops and from one block of classes at a time."""
+"""What the cross-entropy needs of its logits, on stock ops, a block of classes at a time."""
 
 import math
 from collections.abc import Callable
@@ -147,7 +147,7 @@ class _Blocks:
             blocks = tf.matmul(*pair, transpose_a=True), tf.reduce_sum(grad, 0)
             return (
                 for_x + tf.matmul(grad, kernel, transpose_b=not head.transposes),
-                *(g.add(*each, index) for g, *each in zip(gatherers, parts, blocks, strict=False)),
+                *(g.add(p, b, index) for g, p, b in zip(gatherers, parts, blocks, strict=False)),
             )
 
         for_x, *parts = self.loop(step, (tf.zeros_like(self.x), *(g.start() for g in gatherers)))

@@ -104,7 +104,7 @@ class Rows:
         return widened(tf.gather(table, self._positions[:, 0]))
 
     def column(self, function: str, argument: str, entries: tf.Tensor) -> tf.Tensor:
-        """A number for each row, as a column that lines up with the rows that `fewest` has given."""
+        """A number for each row, as a column that lines up with the rows from `fewest`."""
         message = (
             f"{function}: {argument} does not fit inputs. Pass it with the shape of inputs, less "
             "the last dimension. Their shapes are"

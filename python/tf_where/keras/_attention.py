@@ -33,7 +33,7 @@ class _Names(NamedTuple):
     window: str
 
 
-_CLASSES = {
+_CLASSES: dict[type, _Names] = {
     keras.layers.MultiHeadAttention: _Names("_inverse_sqrt_key_dim", "_dropout", "_sliding_window"),
     keras.layers.GroupQueryAttention: _Names("_inverse_sqrt_head_dim", "dropout", "sliding_window"),
 }

@@ -161,9 +161,9 @@ def _keeps_no_statistics(layer: keras.Layer) -> type | None:
     """A quantized layer. One in float8 is left out, as it keeps the greatest input of all."""
     if not is_quantized(layer) or layer.quantization_mode == "float8":
         return None
-    if isinstance(layer, keras.layers.EinsumDense) and _parse(layer.equation, layer.bias_axes):
-        return keras.layers.EinsumDense
-    return keras.layers.Dense if isinstance(layer, keras.layers.Dense) else None
+    if einsum := instance_of(keras.layers.EinsumDense)(layer):
+        return einsum if _parse(layer.equation, layer.bias_axes) else None
+    return instance_of(keras.layers.Dense)(layer)
 
 
 def _plain(base: type) -> Any:

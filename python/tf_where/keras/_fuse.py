@@ -46,10 +46,11 @@ def _try_survey(model: keras.Layer, sample: Any) -> tuple[_survey.Survey | None,
 def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) -> Report:
     """Makes a model's attention, dense layers, norms and dropout run on the kernels, in place.
 
-    In `fit` and `evaluate`, a head under a sparse cross-entropy computes only the scored tokens, and
-    no logits. Values stay the same but for rounding and the draw of dropout. Weights, names and configs do not
-    change, so a saved or cloned model is a stock one. A `tf.function` of yours that has already
-    traced the model keeps its trace.
+    In `fit` and `evaluate`, a head under a sparse cross-entropy computes only the scored tokens,
+    and no logits. keras-hub's `generate` computes only the tokens that exist. Values stay the same
+    but for rounding and the draw of dropout. Weights, names and configs do not change, so a saved
+    or cloned model is a stock one. A `tf.function` of yours that has already traced the model keeps
+    its trace.
 
     Args:
         model: A Keras 3 model or layer, compiled or not.

@@ -23,7 +23,7 @@ class Kind:
     """One row of the table.
 
     Attributes:
-        role: What such a layer does. A "helper" prepares the masks or the positions of an attention.
+        role: What such a layer does. A "helper" prepares an attention's masks or positions.
         matches: The class that the overrides are written for, if the layer is one.
         overrides: For each method of that class, what takes its place.
         trials: Tiny layers of that class, on which the overrides must change no value.

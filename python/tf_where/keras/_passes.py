@@ -29,7 +29,7 @@ class NotOnTheKernelError(Exception):
 
 @dataclasses.dataclass
 class Encoded:
-    """What a decoder's cross-attentions read: a pair for each block, and their `[batch, S]` mask."""
+    """What a decoder reads of its encoder: a pair for each block, and their `[batch, S]` mask."""
 
     pairs: list[Pair]
     mask: tf.Tensor

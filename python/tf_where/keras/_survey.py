@@ -43,7 +43,7 @@ class Survey:
         # For the number of each op: the layers that were being called, the outermost first.
         self._owners: dict[int, list[keras.Layer]] = collections.defaultdict(list)
         self.called: set[keras.Layer] = set()
-        with _patches.unchanged(model), tf.__internal__.FuncGraph("survey").as_default():
+        with _patches.unchanged(model), _tf_private.new_function_graph("survey").as_default():
             given = keras.tree.map_structure(lambda x: x if x is None else _placeholder(x), inputs)
             for layer in _patches.layers_of(model):
                 for name in ("call", "quantized_call") if layer.built else ():
@@ -138,7 +138,7 @@ class Survey:
         return found
 
     def shares(self) -> tuple[float, float] | None:
-        """Of the weights in products: the share on our kernels, and the share that skips padding."""
+        """Of the weights in products: the shares that are on our kernels, and skip padding."""
         total = native = skipping = 0
         skips = {
             _tf_private.number_of(x.op)

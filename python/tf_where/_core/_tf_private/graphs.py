@@ -62,6 +62,12 @@ def copy_op(op: tf.Operation, inputs: list[tf.Tensor], **integers: int) -> list[
 
 
 @required
+def new_function_graph(name: str) -> tf.Graph:
+    """An empty graph that captures variables, as that of a `tf.function` does."""
+    return find("python.framework.func_graph:FuncGraph")(name)
+
+
+@required
 def function_graph(op: tf.Operation, name: str) -> tf.Graph:
     """The body of a function that `op` calls."""
     return member(op.graph, "_get_function")(name).graph
