@@ -12,8 +12,6 @@ from tests.keras_hub import families
 from tf_where._rows import native
 
 COVERED = [*"GPT-2 OPT Llama Mistral Qwen Qwen3 Phi3 Gemma BART T5".split(), "Gemma 3"]
-    "Gemma 3"
-]
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
 SIZES = {"vocabulary_size": 40}
 IDS = np.random.default_rng(0).integers(1, 40, (4, 8), np.int32)
@@ -186,8 +184,15 @@ def test_the_function_can_still_be_traced_and_nested():
     model = model_of("OPT")
     (wanted,) = generated(model)
     tw.keras.fuse(model)
-    function, inputs = model.make_generate_function(), tf.nest.map_structure(tf.constant, prompt(model))
-    for call in function.get_concrete_function(inputs), function, tf.function(lambda x: function(x)):
+    function, inputs = (
+        model.make_generate_function(),
+        tf.nest.map_structure(tf.constant, prompt(model)),
+    )
+    for call in (
+        function.get_concrete_function(inputs),
+        function,
+        tf.function(lambda x: function(x)),
+    ):
         np.testing.assert_array_equal(call(inputs)["token_ids"], wanted)
 
 
