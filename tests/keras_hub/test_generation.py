@@ -11,7 +11,10 @@ from tests.keras import compare
 from tests.keras_hub import families
 from tf_where._rows import native
 
-COVERED = [*"GPT-2 OPT Llama Mistral Qwen Qwen3 Phi3 Gemma BART T5".split(), "Gemma 3"]
+COVERED = [
+    *["GPT-2", "OPT", "Llama", "Mistral", "Qwen", "Qwen3", "Phi3", "Gemma", "BART", "T5"],
+    "Gemma 3",
+]
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
 SIZES = {"vocabulary_size": 40}
 IDS = np.random.default_rng(0).integers(1, 40, (4, 8), np.int32)
