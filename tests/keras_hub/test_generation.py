@@ -11,10 +11,7 @@ from tests.keras import compare
 from tests.keras_hub import families
 from tf_where._rows import native
 
-COVERED = [
-    *["GPT-2", "OPT", "Llama", "Mistral", "Qwen", "Qwen3", "Phi3", "Gemma", "BART", "T5"],
-    "Gemma 3",
-]
+COVERED = "GPT-2,OPT,Llama,Mistral,Qwen,Qwen3,Phi3,Gemma,Gemma 3,BART,T5".split(",")  # noqa: SIM905
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
 SIZES = {"vocabulary_size": 40}
 IDS = np.random.default_rng(0).integers(1, 40, (4, 8), np.int32)
@@ -174,6 +171,24 @@ def test_a_task_with_its_own_step_keeps_that():
 
     model = compare.randomized(Negated(families.backbone("GPT2", **SIZES)))
     assert "its own call_with_cache" in str(check(model, is_ours=False))
+
+
+def test_a_step_that_is_replaced_after_fuse_is_used():
+    model = model_of("GPT-2")
+    (before,), stock = generated(model), model.call_with_cache
+
+    def negated(*args):
+        logits, *rest = stock(*args)
+        return -logits, *rest
+
+    tw.keras.fuse(model)
+    model.call_with_cache = negated
+    assert (generated(model)[0] != before).any()
+
+
+@pytest.mark.parametrize(("family", "sampler"), [("Gemma 3", "greedy"), ("OPT", "contrastive")])
+def test_a_mask_of_integers(family, sampler):
+    check(model_of(family), sampler, [ODD.astype(np.int32)], (int(IDS[0, 1]), 3), run_eagerly=True)
 
 
 def test_a_block_with_its_own_code_keeps_the_cache():

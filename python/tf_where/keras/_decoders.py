@@ -66,8 +66,9 @@ class _Gemma3(_Gemma):
     keeps_prompt = True
 
     def extras(self, inputs: dict[str, Any]) -> dict[str, Any] | None:
-        images = inputs.get("images")
-        is_text = images is None or self.backbone.text_only_model or images.shape[1] == 0
+        images: Any = inputs.get("images")
+        has_none = len(getattr(images, "shape", ())) < 2 or images.shape[1] == 0
+        is_text = has_none or self.backbone.text_only_model
         return {"images": images} if is_text else None
 
 

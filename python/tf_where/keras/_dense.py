@@ -108,8 +108,11 @@ def _reversed(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """The head of a language model. A tied table is read as it lies, with no transpose."""
     x = given["inputs"]
     if _passes.current() and not given.get("reverse"):
-        rows = keras.ops.take(_weight(layer, "embeddings"), tf.cast(x, tf.int32), axis=0)
-        return tf.cast(rows, layer.compute_dtype)
+        # A layer around this one may have turned Keras's own cast off.
+        table = _passes.once(
+            (layer, "embeddings"), lambda: tf.cast(layer.embeddings, layer.compute_dtype)
+        )
+        return keras.ops.take(table, tf.cast(x, tf.int32), axis=0)
     if given.get("reverse") is not True or not isinstance(x, tf.Tensor):
         return stock(**given)
     stored = _weight(layer, "embeddings" if layer.tie_weights else "reverse_embeddings")

@@ -54,7 +54,8 @@ class Generation:
         self._decoder, self._sampler, self._stops = decoder, decoder.task.sampler, stops
         self._names = [decoder.prefix + each for each in ("token_ids", "padding_mask")]
         self._ids = tf.convert_to_tensor(inputs[self._names[0]])
-        self._given = tf.cast(inputs[self._names[1]], tf.bool)
+        self._mask = tf.convert_to_tensor(inputs[self._names[1]])
+        self._given = tf.cast(self._mask, tf.bool)
         self._length = keras.ops.shape(self._ids)[1]
         self._places = tf.range(self._length)
         self._kept: dict[Hashable, Any] = {}
@@ -124,7 +125,8 @@ class Generation:
         if self._skips_rows:
             alive = ~tf.reduce_any(self._ends(ids) & (self._places < index), 1, keepdims=True)
             wanted = alive & ~tf.gather(self._given, index[None], axis=1)
-        if self._decoder.keeps_prompt:
+        # keras-hub inverts the mask bit by bit, which leaves every integer true.
+        if self._decoder.keeps_prompt and self._mask.dtype == tf.bool:
             writes = self._for_beams(~tf.gather(self._given, position[None], axis=1), rows)
         is_known = tf.equal(index, self._start) & self._repeats
         place = tf.where(is_known, self._length, position)
@@ -150,14 +152,14 @@ class Generation:
         hidden = tf.pad(self._hidden, [[0, 0], [0, rest], [0, 0]])
         hidden.set_shape([*self._ids.shape, None])
         sampler, step = self._sampler, self._next
-        if not chooses_as_hub_does(sampler):
+        if not (type(sampler).__module__.startswith("keras_hub.") and chooses_as_hub_does(sampler)):
             sampler = _tf_private.with_callers_autograph(sampler.__call__)
         ids = sampler(
             next=_tf_private.skip_autograph(lambda *state: step(*state)),
             prompt=self._ids,
             cache=self._caches,
             index=self._start,
-            mask=self._given,
+            mask=self._mask,
             stop_token_ids=self._stops,
             hidden_states=hidden,
             model=self._decoder.task,

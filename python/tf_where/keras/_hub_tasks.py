@@ -19,7 +19,10 @@ from tf_where.keras._patches import Method
 
 STEP, _ANGLES = "generate_step", "_compute_cos_sin_embedding"
 _LIBRARIES = "keras.", "keras_hub."
+# Our step takes the place of these, and so would miss a change to them.
+_REPLACED = "call_with_cache", "call_decoder_with_cache", "_build_cache", "_initialize_cache"
 _task = from_hub(*FAMILIES)
+_OF_LAYERS = "call", "_get_inverse_freq", "_compute_positions"
 _rotary = from_hub("Phi3SuScaledRotaryEmbedding", "RotaryEmbedding")
 
 
@@ -44,9 +47,11 @@ def obstacle(task: keras.Layer) -> str | None:
     A step calls the blocks on one token with no cache. That is right only if nothing but fused
     attention mixes tokens, and nothing but a fused rotary embedding knows their positions.
     """
+    if own := _patches.own_method(task, _task(task) or type(task), *_REPLACED):
+        return own
     for layer in _patches.layers_of(task.backbone)[1:]:
         is_ours = type(layer).__module__.startswith(_LIBRARIES)
-        if not is_ours or _patches.own_method(layer, type(layer), "call"):
+        if not is_ours or _patches.own_method(layer, type(layer), *_OF_LAYERS):
             return f"{layer.name} has code of its own, which may count on the cache"
         if _rotary(layer) and not _patches.has(layer, _ANGLES):
             return f"{layer.name} is not fused"
@@ -147,7 +152,7 @@ def _kind(has_encoder: bool) -> Kind:
         from_hub(*names),
         {STEP: _generate, "make_generate_function": _make_function, method: _within_the_cache},
         _trials,
-        relies_on=("_build_cache", "_initialize_cache", "call_encoder", "_logits"),
+        relies_on=("call_encoder", "_logits"),
     )
 
 

@@ -33,7 +33,7 @@ constexpr int64_t kGoodColumns = 64;
 constexpr int64_t kLeastRows = 16;
 // The highest strip of any target.
 constexpr int64_t kStripRows = 12;
-static_assert(kFewRows <= kStripRows);
+static_assert(kFewRows <= kStripRows && kFewRows < kLeastRows);
 
 // The sums of such a patch stay in the cache, and each stream is long.
 constexpr int64_t kStreamColumns = 4096;
