@@ -41,11 +41,14 @@ def step_of(model, data):
     return tf.function(step, autograph=False).get_concrete_function(specs)
 
 
+def effects_of(graph):
+    return [x for op in graph.get_operations() if op.op_def.is_stateful for x in op.inputs]
+
+
 def builds_logits(model, data):
     graph = step_of(model, data).graph
-    effects = [x for op in graph.get_operations() if op.op_def.is_stateful for x in op.inputs]
     # A stock loss checks the shape of its logits, which needs no values.
-    tensors = [x for op in compare.live_ops(graph.outputs + effects) for x in op.outputs]
+    tensors = [x for op in compare.live_ops(graph.outputs + effects_of(graph)) for x in op.outputs]
     return any((x.shape.rank or 0) > 2 and x.shape[-1] == CLASSES for x in tensors)
 
 
@@ -116,6 +119,21 @@ def test_lora_and_accumulated_gradients():
 @pytest.mark.parametrize("policy", ["mixed_float16"], indirect=True)
 def test_mixed_precision(policy):
     check(language_model(), (TOKENS, LABELS, WEIGHTS), skips=[True], tolerance=5e-3)
+
+
+@pytest.mark.parametrize("skip_padding", [False, True])
+@pytest.mark.parametrize(
+    ("mask_zero", "options"),
+    [(False, {}), (True, {"reduction": "mean_with_sample_weight"}), (False, {"ignore_class": 0})],
+)
+def test_a_step_multiplies_by_the_head_three_times_and_not_four(mask_zero, options, skip_padding):
+    model, data = language_model(mask_zero=mask_zero), (TOKENS, LABELS, WEIGHTS)
+    model.compile("sgd", Sparse(True, **options), jit_compile=False)
+    model.optimizer.build(model.trainable_variables)
+    tw.keras.fuse(model, skip_padding=skip_padding)
+    graph = tf.function(model.train_step, autograph=False).get_concrete_function(data).graph
+    types = [op.type for op in compare.live_ops(graph.outputs + effects_of(graph))]
+    assert [each for each in types if "CrossEntropy" in each] == ["TfWhere>LinearCrossEntropyGrad"]
 
 
 def test_two_replicas():

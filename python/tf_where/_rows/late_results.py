@@ -6,6 +6,7 @@ ops that ask for a shape are given one that comes from the labels.
 """
 
 import graphlib
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -36,15 +37,23 @@ def _between(first: tf.Operation, last: tf.Operation) -> list[tf.Operation]:
     return list(graphlib.TopologicalSorter(sources).static_order())
 
 
+def _have_values(tensors: Sequence[tf.Tensor], reached: set[tf.Operation]) -> bool:
+    """Whether any depends on the losses. The count of a `boolean_mask` comes from its mask."""
+    return any(
+        x.op in reached and (x.op.type, x.value_index) != ("TfWhere>BooleanMask", 1)
+        for x in tensors
+    )
+
+
 def _reads_only_shapes(op: tf.Operation, reached: set[tf.Operation]) -> bool:
     if op.type == "TfWhere>MaskedReduceGrad" and op.get_attr("reduction") in (b"sum", b"mean"):
-        return not any(each.op in reached for each in op.inputs[1:])
-    return op.type in _READ_A_SHAPE
+        return not _have_values(op.inputs[1:], reached)
+    return op.type in _READ_A_SHAPE or not _have_values(op.inputs, reached)
 
 
 def _keeps_its_shape(op: tf.Operation, reached: set[tf.Operation]) -> bool:
     """Whether zeros in place of what the losses reach give a result of the same shape."""
-    is_by_first = op.type in _BY_THE_FIRST and not any(x.op in reached for x in op.inputs[1:])
+    is_by_first = op.type in _BY_THE_FIRST and not _have_values(op.inputs[1:], reached)
     return (op.type in _BY_ANY or is_by_first) and op.outputs[0].dtype.is_floating
 
 
