@@ -202,16 +202,11 @@ def test_the_function_can_still_be_traced_and_nested():
     model = model_of("OPT")
     (wanted,) = generated(model)
     tw.keras.fuse(model)
-    function, inputs = (
-        model.make_generate_function(),
-        tf.nest.map_structure(tf.constant, prompt(model)),
-    )
-    for call in (
-        function.get_concrete_function(inputs),
-        function,
-        tf.function(lambda x: function(x)),
-    ):
-        np.testing.assert_array_equal(call(inputs)["token_ids"], wanted)
+    function = model.make_generate_function()
+    arguments = tf.nest.map_structure(tf.constant, prompt(model)), None
+    nested = tf.function(lambda *each: function(*each))
+    for call in function.get_concrete_function(*arguments), function, nested:
+        np.testing.assert_array_equal(call(*arguments)["token_ids"], wanted)
 
 
 def test_a_portable_trace_has_stock_ops():
