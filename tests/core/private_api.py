@@ -80,6 +80,17 @@ def features(tw):
             traced = tf.function(lambda x: tw.where_v2(x, x, 0), autograph=False)
             return traced.get_concrete_function(x).output_shapes.as_list()
 
+    @tf.function(input_signature=[tf.TensorSpec([None])], autograph=False)
+    def loss_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            labels = tf.zeros_like(x, tf.int32)
+            loss = tf.reduce_sum(tw.linear_cross_entropy(x[:, None], [[0.0, 2.0]], labels) * 2)
+        return tf.round(tape.gradient(loss, x))
+
+    def for_the_report_of_fuse():
+        return tw._core._tf_private.new_function_graph("survey").building_function
+
     ragged = tf.ragged.constant([[1, 2], [3]])
     pick = tf.function(lambda x: tw.boolean_mask(x, x > 0), autograph=False)
     return {
@@ -93,6 +104,8 @@ def features(tw):
         "dataset": (lambda: next(iter(tf.data.Dataset.from_tensors(x).map(unsized))), [-1]),
         "chunks": (lambda: compiled(lambda x: tw.masked_map(tf.abs, x, [0, 1, 1])), [0, 1, 1]),
         "devices": (for_another_device, [3]),
+        "late losses": (lambda: loss_gradient(x), [4, 0, 4]),
+        "surveys": (for_the_report_of_fuse, True),
         "retracing": (retraced, False),
         "eager state": (lambda: untouched(lambda f: f), 0),
         "called state": (lambda: untouched(lambda f: f, tf.function(count)), 0),

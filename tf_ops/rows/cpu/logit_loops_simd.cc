@@ -23,8 +23,7 @@ HWY_INLINE void WithExponentials(const S* logits, int64_t size,
                                  const Exponent& exponent, const Use& use) {
   const hn::ScalableTag<S> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
-  int64_t at = 0;
-  const auto step = [&](auto count) HWY_ATTR {
+  const auto step = [&](int64_t at, auto count) HWY_ATTR {
     constexpr size_t kCount = decltype(count)::value;
     hn::Vec<decltype(d)> e[kCount];
     Unrolled<kCount>([&](int64_t i) HWY_ATTR {
@@ -35,10 +34,12 @@ HWY_INLINE void WithExponentials(const S* logits, int64_t size,
       use(at, hn::LoadU(d, logits + at), e[i]);
       at += kLanes;
     });
+    return at;
   };
+  int64_t at = 0;
   while (sizeof(S) == 4 && at + int64_t{kExpChains} * kLanes <= size)
-    step(std::integral_constant<size_t, kExpChains>());
-  while (at < size) step(std::integral_constant<size_t, 1>());
+    at = step(at, std::integral_constant<size_t, kExpChains>());
+  while (at < size) at = step(at, std::integral_constant<size_t, 1>());
 }
 
 template <typename S>
