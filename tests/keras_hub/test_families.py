@@ -45,12 +45,11 @@ def test_a_task_trains_as_the_stock_one_on_its_valid_tokens(family):
         weighted_metrics=["sparse_categorical_accuracy"],
     )
     if family != "Whisper":
-        weights = np.float32(VALID) if is_per_token else None
-        step = tf.function(
-            lambda x, y: model.compute_loss(x, y, model(x), weights), autograph=False
-        )
+        weights = tf.constant(VALID, tf.float32) if is_per_token else None
+        step = tf.function(lambda x, y, w: model.compute_loss(x, y, model(x), w), autograph=False)
         types = {
-            op.type for op in compare.live_ops(step.get_concrete_function(inputs, labels).outputs)
+            op.type
+            for op in compare.live_ops(step.get_concrete_function(inputs, labels, weights).outputs)
         }
         assert "TfWhere>LinearCrossEntropy" in types
     counts = compare.rows_multiplied(model, inputs)
