@@ -46,7 +46,8 @@ def with_gradient(function):
 def check(mode, fn):
     def plainly(x, _):
         places = np.flatnonzero(KEEP)
-        return tf.scatter_nd(places[:, None], fn(tf.gather(x, places)), x.shape)
+        rows = fn(tf.gather(x, places))
+        return tf.scatter_nd(places[:, None], rows, [len(KEEP), *rows.shape[1:]])
 
     found = allowing_rounding(mode)(
         with_gradient(
