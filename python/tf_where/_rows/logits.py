@@ -105,7 +105,9 @@ class _Blocks:
 
     def summary(self, labels: tf.Tensor) -> Summary:
         """Goes over the blocks once, with a running maximum."""
-        zeros, nothing = _sums(self.x[:, :0]), tf.constant(-math.inf, self.x.dtype)
+        zeros = tf.zeros([tf.shape(self.x)[0], 1], self.x.dtype)
+        zeros.set_shape([self.x.shape[0], 1])
+        nothing = tf.constant(-math.inf, self.x.dtype)
 
         def step(index: tf.Tensor, columns: tf.Tensor, _: Any, logits: tf.Tensor, *old: Any) -> Any:
             before, exponentials, at_label, total, prediction = old
