@@ -1,5 +1,6 @@
 """Set-up for the tests and the doctests."""
 
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -27,6 +28,12 @@ if tw.build_info()["cuda"]:
 else:
     # With a GPU in sight, a CPU-only build would run every test on the stock forms.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of objects. By default, the collector walks them again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
