@@ -179,7 +179,71 @@ void CheckAttention(Case& c) {
   c.Expect(trial.Run(c.workers()) == alone, "attention on several threads");
 }
 
-const Checks kChecks = {CheckAttention<float>, CheckAttention<double>};
+// Ragged rows against the same rows, told apart by segment ids.
+void CheckRaggedRows(Case& c) {
+  AttentionPlan plan;
+  plan.type = static_cast<int64_t>(FloatType::kFloat64);
+  plan.rows = c.Below(7);
+  std::vector<int64_t> splits = {0};
+  std::vector<int64_t> ids;
+  for (int64_t row = 0; row < plan.rows; ++row) {
+    ids.insert(ids.end(), c.Below(c.OneOf({2, 6, 70, 150})), row);
+    splits.push_back(static_cast<int64_t>(ids.size()));
+  }
+  plan.kv_heads = 1 + c.Below(2);
+  plan.sides[kBatch] = plan.seeds = 1;
+  plan.sides[kHeads] = plan.kv_heads * (1 + c.Below(3));
+  plan.sides[kQueries] = plan.sides[kKeys] = splits.back();
+  plan.depth = plan.value_depth = 1 + c.Below(9);
+  plan.left = c.OneOf<int64_t>({-1, c.Below(90)});
+  plan.right = c.OneOf<int64_t>({-1, 0});
+  plan.segment_ids = 2;
+  const auto values = [&](int64_t heads) {
+    const int64_t size = splits.back() * heads * plan.depth;
+    Buffer buffer = c.Output(size * 8, 8);
+    std::generate_n(buffer.as<double>(), size,
+                    [&] { return static_cast<double>(c.Below(17) - 8) / 8; });
+    return buffer;
+  };
+  const Buffer query = values(plan.sides[kHeads]);
+  const Buffer key = values(plan.kv_heads);
+  const double scale = 0.5;
+  const auto run = [&](const int64_t* rows) {
+    std::vector<Buffer> results;
+    for (const Buffer* like : {&query, &query, &key, &key}) {
+      results.push_back(c.Output(like->size(), 8));
+    }
+    const Buffer statistics = c.Output(query.size() / plan.depth * 2, 8);
+    const void* inputs[] = {query.data(), key.data(),        key.data(),
+                            &scale,       nullptr,           rows,
+                            rows,         results[0].data(), statistics.data(),
+                            query.data()};
+    void* outputs[][3] = {
+        {results[0].data(), statistics.data()},
+        {results[1].data(), results[2].data(), results[3].data()}};
+    for (plan.pass = 0; plan.pass < 2; ++plan.pass) {
+      int64_t parameters[kPlanIntegers];
+      std::memcpy(parameters, &plan, sizeof(plan));
+      c.Expect(
+          cpu::Attend({parameters, inputs, outputs[plan.pass]}, c.workers()),
+          "valid row splits");
+    }
+    return results;
+  };
+  const std::vector<Buffer> wanted = run(ids.data());
+  plan.is_ragged = 1;
+  const std::vector<Buffer> found = run(splits.data());
+  for (size_t i = 0; i < found.size(); ++i) {
+    for (int64_t at = 0; at < found[i].size() / 8; ++at) {
+      c.Expect(std::abs(found[i].as<double>()[at] -
+                        wanted[i].as<double>()[at]) < 1e-9,
+               "ragged attention");
+    }
+  }
+}
+
+const Checks kChecks = {CheckAttention<float>, CheckAttention<double>,
+                        CheckRaggedRows};
 
 }  // namespace
 }  // namespace tf_where::testing

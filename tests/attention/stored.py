@@ -24,7 +24,9 @@ def results(x):
     later = tw.dot_product_attention(
         query, query, value, local_window_size=0, query_offset=1, soft_cap=2
     )
+    rows = tf.RaggedTensor.from_row_splits(value[0], [0, 2, 2, 3])
     return {
+        "ragged_attention": tw.dot_product_attention(0 * rows, rows, rows).flat_values,
         "attention": result,
         "attention_dvalue": dvalue,
         "attention_dbias": dbias,

@@ -113,3 +113,62 @@ def test_xla_checks_the_rows_although_it_drops_assertions(form):
 def test_arguments_for_dense_tensors_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_nested_lists_as_the_mask():
+    mask = [[T, F, T], [], [F, T]]
+    assert tw.boolean_mask(WORDS, mask).to_list() == [[1, 3], [], [5]]
+    assert tw.where_v2(mask, WORDS, 0).to_list() == [[1, 0, 3], [], [0, 5]]
+    assert tw.boolean_unmask(tw.boolean_mask(WORDS, mask), mask).to_list() == [
+        [1, 0, 3],
+        [],
+        [0, 5],
+    ]
+
+
+@pytest.mark.parametrize("name", ["eager", "function", "portable_function"])
+@pytest.mark.parametrize(
+    ("mask", "values", "wanted"),
+    [
+        (WORDS > 2, 0, [[1, 2, 0], [], [0, 0]]),
+        (WORDS > 2, [7, 8, 9], [[1, 2, 7], [], [8, 9]]),
+        (WORDS > 2, [[7], [], [8, 9]], [[1, 2, 7], [], [8, 9]]),
+        (WORDS > 2, [[7], [0], [8]], [[1, 2, 7], [], [8, 8]]),
+        ([F, T, T], 0, [[1, 2, 3], [], [0, 0]]),
+        ([F, T, T], tf.ragged.constant([[], [8, 9]]), [[1, 2, 3], [], [8, 9]]),
+    ],
+)
+def test_update(name, mask, values, wanted):
+    found = MODES[name](lambda: tw.boolean_update(WORDS, mask, values).to_tensor(-1))
+    assert tf.RaggedTensor.from_tensor(found, padding=-1).to_list() == wanted
+
+
+@pytest.mark.parametrize("name", ["eager", "unknown_dims", "xla", "portable_unknown_dims"])
+def test_an_update_of_vectors_has_both_gradients(name):
+    def run(values, splits, keep, new):
+        with tf.GradientTape() as tape:
+            tape.watch([values, new])
+            rows = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+            result = tw.boolean_update(rows, rows.with_values(keep), new).values
+        return result, *tape.gradient(result, [values, new], 2 * result)
+
+    values, new = np.float32([[1, 2], [3, 4], [5, 6]]), np.float32([[7, 8]])
+    found = MODES[name](run, values, np.int64([0, 2, 2, 3]), np.array([F, T, F]), new)
+    assert [each.tolist() for each in found] == [
+        [[1, 2], [7, 8], [5, 6]],
+        [[2, 4], [0, 0], [10, 12]],
+        [[14, 16]],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mask", "values", "message"),
+    [
+        ([[T, T], [F], [F, F]], 0, "rows of the mask do not match"),
+        (WORDS > 2, [[7, 8], [], [9]], "rows of values do not match"),
+        ([T, F], 0, "does not match"),
+    ],
+)
+def test_an_update_that_does_not_fit(mask, values, message):
+    with pytest.raises(SHAPE_ERRORS, match=message):
+        tw.boolean_update(WORDS, mask, values)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/native/harness.h"
+#include "tf_ops/reductions/cpu/ragged.h"
 #include "tf_ops/reductions/cpu/reduce.h"
 
 namespace tf_where::testing {
@@ -33,8 +34,8 @@ ReduceArgs RandomArgs(Case& c, Reduction reduction) {
   for (int64_t d = 0; d < rank; ++d) {
     const int64_t extent = c.Side();
     if (args.plan.size * extent > c.max_size() / 4) continue;
-    args.Append(extent, c.Below(3) != 0,
-                GivesPositions(reduction) ? d == axis : c.Below(2) == 0);
+    args.Append({extent, c.Below(3) != 0,
+                 GivesPositions(reduction) ? d == axis : c.Below(2) == 0});
   }
   return args;
 }
@@ -127,8 +128,74 @@ void CheckThreadsAndAliases(Case& c) {
   c.Expect(out == alone, "a reduction on several threads");
 }
 
+// Against the dense kernel on each row.
+void CheckRows(Case& c) {
+  ReduceArgs args;
+  args.reduction = static_cast<Reduction>(c.Below(11));
+  args.is_gradient = !GivesPositions(args.reduction) && c.Below(2) == 0;
+  args.type = FloatType::kFloat64;
+  const ReduceDimension inner{c.OneOf({1, 1, 3, 40, 300}), c.Below(2) == 0,
+                              false};
+  const int64_t longest = c.OneOf({2, 20, 400, 5000});
+  std::vector<int64_t> starts = {0};
+  for (int64_t left = c.Side(); left > 0; --left) {
+    const int64_t end = starts.back() + c.Below(longest);
+    if (end * inner.extent <= c.max_size() / 8) starts.push_back(end);
+  }
+  const RowSplits splits{starts.data(),
+                         static_cast<int64_t>(starts.size()) - 1};
+  const ReduceDimension flat{starts.back(), c.Below(3) != 0, true};
+  const int64_t entries = inner.mask_varies ? inner.extent : 1;
+  const Buffer mask =
+      c.Mask((flat.mask_varies ? flat.extent : 1) * entries, c.PercentTrue());
+  const auto numbers = [&](int64_t count) {
+    Buffer buffer = c.Output(count * 8, 8);
+    std::generate_n(buffer.as<double>(), count,
+                    [&] { return static_cast<double>(c.Below(9) - 4); });
+    return buffer;
+  };
+  const bool is_softmax = IsSoftmax(args.reduction);
+  const Buffer input = numbers(flat.extent * inner.extent);
+  const Buffer other = numbers(
+      args.is_gradient ? (is_softmax ? flat.extent : splits.rows) * inner.extent
+                       : 1);
+  const int64_t size =
+      (args.writes_elements() ? flat.extent : splits.rows) * inner.extent;
+  const Buffer wanted = numbers(size);
+  for (int64_t row = 0; row < splits.rows; ++row) {
+    ReduceArgs one = args;
+    one.Append({splits.LengthOf(row), flat.mask_varies, true});
+    one.Append(inner);
+    const int64_t of_tokens = starts[row] * inner.extent;
+    const int64_t of_rows = row * inner.extent;
+    one.input = input.as<double>() + of_tokens;
+    one.mask = mask.data() + (flat.mask_varies ? starts[row] * entries : 0);
+    one.other = other.as<double>() +
+                (args.is_gradient ? (is_softmax ? of_tokens : of_rows) : 0);
+    one.out =
+        wanted.as<double>() + (args.writes_elements() ? of_tokens : of_rows);
+    cpu::Reduce(one, {});
+  }
+
+  const Buffer separate = numbers(size);
+  const Buffer& out =
+      args.writes_elements() && c.Below(2) == 0 ? input : separate;
+  args.input = input.data();
+  args.mask = mask.data();
+  args.other = other.data();
+  args.out = out.data();
+  cpu::ReduceRows(args, {flat, inner}, splits, c.workers());
+  if (GivesPositions(args.reduction)) {
+    return c.Expect(out == wanted, "a position in a ragged row");
+  }
+  for (int64_t i = 0; i < size; ++i) {
+    c.Expect(std::abs(out.as<double>()[i] - wanted.as<double>()[i]) < 1e-9,
+             "a reduction of a ragged row");
+  }
+}
+
 const Checks kChecks = {CheckValues<float>, CheckValues<double>,
-                        CheckThreadsAndAliases};
+                        CheckThreadsAndAliases, CheckRows};
 
 }  // namespace
 }  // namespace tf_where::testing

@@ -20,6 +20,8 @@ def random_tensor(rng, arg, dtype, common):
         return tf.constant(rng.choice(INTEGERS, 2) if rng.random() < 0.3 else common, tf.int64)
     if arg.name == "axes":
         return tf.constant(rng.choice(INTEGERS, rng.choice([0, 1, 1, 1, 2])), tf.int64)
+    if arg.name == "row_splits" and rng.random() < 0.7:
+        return tf.constant([0, rng.choice(INTEGERS), *common[:1]], tf.int64)
     odd = [int(side) for side in rng.choice([0, 1, 2, 3], rng.integers(4))]
     is_scalar = arg.name in ("size", "count", "fill_value")
     choices = [[]] * 6 + [odd] if is_scalar else [common, common, common[:1], odd, [0, 2**40]]
@@ -81,6 +83,10 @@ def random_call(rng, op):
     lengths = {arg.number_attr for arg in op.input_arg}
     counts = {arg.number_attr for arg in op.output_arg}
     attrs = {attr.name: bool(rng.integers(2)) for attr in op.attr if attr.type == "bool"}
+    if attrs.get("ragged") and rng.random() < 0.8:
+        batch, length = [*common, 2, 2][:2]
+        splits = [np.tile([0, rng.choice(INTEGERS), length], [batch, 1]) for _ in range(2)]
+        inputs |= {"bias": [], "masks": [], "segment_ids": list(map(tf.constant, splits))}
     for attr in (attr for attr in op.attr if attr.type == "int" and attr.name not in lengths):
         # Python makes a list of N outputs before any kernel can object.
         attrs[attr.name] = int(

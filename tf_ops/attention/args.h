@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tf_ops/common/float_type.h"
+#include "tf_ops/common/row_splits.h"
 
 namespace tf_where {
 
@@ -20,6 +21,7 @@ enum ScoreDim : uint8_t { kBatch, kHeads, kQueries, kKeys, kScoreDims };
 // it to the kernel as a list.
 struct AttentionPlan {
   int64_t group() const { return sides[kHeads] / kv_heads; }
+  int64_t sequences() const { return sides[kBatch] * (is_ragged ? rows : 1); }
   // What bounds the scaled dot products, or 0.
   double soft_cap() const {
     double cap = 0;
@@ -46,6 +48,10 @@ struct AttentionPlan {
   int64_t masks = 0;
   int64_t segment_ids = 0;  // 0 or 2.
   int64_t offsets = 0;      // 0 or 1.
+  // If so, the segment ids are row splits, which cut the queries and the keys
+  // of each batch row into `rows` sequences.
+  int64_t is_ragged = 0;
+  int64_t rows = 0;
 };
 
 inline constexpr int kPlanIntegers = sizeof(AttentionPlan) / sizeof(int64_t);
@@ -67,6 +73,16 @@ struct Broadcast {
   int64_t size = 1;
 };
 
+// Queries and the keys that they may see: a batch row, or a ragged row of one.
+// The first of each is counted through the whole batch.
+struct Sequence {
+  int64_t index;
+  int64_t first_query;
+  int64_t queries;
+  int64_t first_key;
+  int64_t keys;
+};
+
 struct AttentionArgs : AttentionPlan {
   // `parameters` are the plan, then the `varies` of the bias and of each mask.
   // The buffers are in the order of the op's inputs and outputs.
@@ -84,8 +100,10 @@ struct AttentionArgs : AttentionPlan {
       (i < biases ? bias : mask).emplace_back(*inputs++, varies[i], plan);
     }
     if (segment_ids > 0) {
-      query_ids = static_cast<const int64_t*>(*inputs++);
-      key_ids = static_cast<const int64_t*>(*inputs++);
+      (is_ragged ? query_splits : query_ids) =
+          static_cast<const int64_t*>(*inputs++);
+      (is_ragged ? key_splits : key_ids) =
+          static_cast<const int64_t*>(*inputs++);
     }
     if (offsets > 0) query_offsets = static_cast<const int64_t*>(*inputs++);
     if (Is(AttentionPass::kForward)) {
@@ -110,6 +128,23 @@ struct AttentionArgs : AttentionPlan {
   }
   FloatType float_type() const { return static_cast<FloatType>(type); }
 
+  RowSplits SplitsOf(ScoreDim side, int64_t batch) const {
+    return {(side == kQueries ? query_splits : key_splits) + batch * (rows + 1),
+            rows};
+  }
+  Sequence SequenceAt(int64_t index) const {
+    const int64_t queries = sides[kQueries];
+    const int64_t keys = sides[kKeys];
+    if (!is_ragged)
+      return {index, index * queries, queries, index * keys, keys};
+    const int64_t batch = index / rows;
+    const int64_t row = index % rows;
+    const RowSplits own = SplitsOf(kQueries, batch);
+    const RowSplits other = SplitsOf(kKeys, batch);
+    return {index, batch * queries + own.starts[row], own.LengthOf(row),
+            batch * keys + other.starts[row], other.LengthOf(row)};
+  }
+
   const void* query;  // [batch, queries, heads, depth]
   const void* key;    // [batch, keys, kv_heads, depth]
   const void* value;  // [batch, keys, kv_heads, value_depth]
@@ -117,9 +152,11 @@ struct AttentionArgs : AttentionPlan {
   const int64_t* seed;
   std::vector<Broadcast> bias;
   std::vector<Broadcast> mask;
-  const int64_t* query_ids = nullptr;  // [batch, queries]
-  const int64_t* key_ids = nullptr;    // [batch, keys]
-  // [batch], the position of the first query. Without them it is 0.
+  const int64_t* query_ids = nullptr;     // [batch, queries]
+  const int64_t* key_ids = nullptr;       // [batch, keys]
+  const int64_t* query_splits = nullptr;  // [batch, rows + 1], as is the next.
+  const int64_t* key_splits = nullptr;
+  // For each sequence, the position of its first query. Without them it is 0.
   const int64_t* query_offsets = nullptr;
 
   // The forward pass writes these two, and the others read them.

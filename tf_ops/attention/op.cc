@@ -54,10 +54,9 @@ class AttentionKernel : public OpKernel {
       outputs.push_back(output->data());
     }
     const KeepDenormals keep;
-    cpu::Attend(
+    return StatusOfAttention(cpu::Attend(
         {spec_.Parameters(shapes).data(), inputs.data(), outputs.data()},
-        CpuDevice(ctx).workers());
-    return absl::OkStatus();
+        CpuDevice(ctx).workers()));
   }
 
   AttentionSpec spec_;
@@ -84,6 +83,10 @@ right: It sees none after p + right. Negative is no limit; 0 is causal.
 dropout_rate: The share of the weights that is dropped.
 soft_cap: Unless it is 0, a scaled dot product x becomes
   soft_cap * tanh(x / soft_cap), before the bias.
+ragged: Whether each batch row holds the flat values of n sequences. If so,
+  `segment_ids` are the row splits of the queries and of the keys, each of the
+  shape [batch, n + 1], and any offsets are [batch, n]. Positions count within a
+  sequence, each is a row for the seeds, and there is no bias or mask.
 )doc";
 
 constexpr char kGradientInputsDoc[] =
@@ -113,6 +116,7 @@ grad: The gradient for `output`.
       .Attr("right: int = -1")                        \
       .Attr("dropout_rate: float = 0")                \
       .Attr("soft_cap: float = 0")                    \
+      .Attr("ragged: bool = false")                   \
       .SetShapeFn(AttentionShape<pass>)
 
 #define TF_WHERE_DEFINE_ATTENTION_GRAD(name, pass) \

@@ -32,6 +32,12 @@ absl::Status Refuse(absl::string_view problem,
 
 }  // namespace
 
+absl::Status StatusOfAttention(bool has_run) {
+  if (has_run) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(kFunction, ": ", kBadRowSplits));
+}
+
 absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate,
                                      float cap) {
   plan_.type = static_cast<int64_t>(FloatTypeOf(dtype));
@@ -55,6 +61,11 @@ absl::Status AttentionSpec::Complete(tensorflow::DataType dtype, float rate,
                      "as segment_ids."
                      " The gradient of a bias needs one."));
   }
+  if (is_ragged() &&
+      (plan_.biases + plan_.masks > 0 || plan_.segment_ids == 0)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        kFunction, ": the ragged op takes row splits, and no bias or mask."));
+  }
   return absl::OkStatus();
 }
 
@@ -66,6 +77,8 @@ const char* AttentionSpec::InputLabels(int input) const {
   if (input < kFirstBroadcast) return kFirst[input];
   if (Broadcasts(input)) return kScoreLabels;
   const int rest = input - end_of_masks();
+  // r is the row splits, and n the rows.
+  if (is_ragged() && rest < 2 + plan_.offsets) return rest < 2 ? "br" : "bn";
   if (rest < plan_.segment_ids) return kIds[rest];
   return kLast[rest - plan_.segment_ids + 1 - plan_.offsets];
 }
@@ -105,6 +118,10 @@ absl::Status AttentionSpec::Infer(const Shapes& inputs, Shapes* outputs) const {
   };
   if (fails_to_divide('k', 'h'))
     return Refuse("kv_heads does not divide heads", inputs);
+  if (size_of('r') == 0 || (size_of('r') > 0 && size_of('n') >= 0 &&
+                            size_of('r') - 1 != size_of('n'))) {
+    return Refuse("the row splits do not fit the rows", inputs);
+  }
   if (has_dropout() && fails_to_divide('g', 'b')) {
     return Refuse("the number of seeds does not divide the batch", inputs);
   }
@@ -135,6 +152,7 @@ std::vector<int64_t> AttentionSpec::Parameters(const Shapes& inputs,
   plan.depth = inputs[kKey].dim_size(3);
   plan.value_depth = inputs[kValue].dim_size(3);
   plan.seeds = inputs[kSeeds].dim_size(0);
+  if (is_ragged()) plan.rows = inputs[kFirstBroadcast].dim_size(1) - 1;
   std::vector<int64_t> parameters(kPlanIntegers);
   std::memcpy(parameters.data(), &plan, sizeof(plan));
   for (int i = kFirstBroadcast; i < end_of_masks() + more_masks; ++i) {

@@ -33,6 +33,9 @@ enum AttentionInput : uint8_t {
 // The labels of a bias or a mask.
 inline constexpr char kScoreLabels[] = "bhts";
 
+// For what `cpu::Attend` returns.
+absl::Status StatusOfAttention(bool has_run);
+
 // What an op's attrs say.
 class AttentionSpec {
  public:
@@ -45,6 +48,9 @@ class AttentionSpec {
     tensorflow::DataType dtype;
     float rate = 0;
     float cap = 0;
+    bool is_ragged = false;
+    TF_RETURN_IF_ERROR(context->GetAttr("ragged", &is_ragged));
+    plan_.is_ragged = is_ragged;
     TF_RETURN_IF_ERROR(context->GetAttr("T", &dtype));
     TF_RETURN_IF_ERROR(context->GetAttr("left", &plan_.left));
     TF_RETURN_IF_ERROR(context->GetAttr("right", &plan_.right));
@@ -64,6 +70,7 @@ class AttentionSpec {
     return input >= kFirstBroadcast &&
            input < kFirstBroadcast + plan_.biases + plan_.masks;
   }
+  bool is_ragged() const { return plan_.is_ragged != 0; }
   bool has_dropout() const { return plan_.drop_below > 0; }
   int end_of_masks() const {
     return kFirstBroadcast + plan_.biases + plan_.masks;

@@ -116,6 +116,13 @@ class AttentionLowering : public Lowering {
           "dot_product_attention: under XLA, the heads and the depth may not "
           "depend on the data. Give them a static size.");
     }
+    for (int i = kFirstBroadcast; spec_.is_ragged() && i < ctx->num_inputs();
+         ++i) {
+      if (inputs[i].dims() != 2 || inputs[i].IsFullyDefined()) continue;
+      return absl::InvalidArgumentError(
+          "dot_product_attention: under XLA, the number of ragged rows may not "
+          "depend on the data. Leave the unwanted rows in, and empty them.");
+    }
     return absl::OkStatus();
   }
 
@@ -131,7 +138,7 @@ class AttentionLowering : public Lowering {
         const Dims dims = operands.AddBroadcast(ctx->Input(i), kScoreLabels);
         if (i == kFirstBroadcast) bias = dims;
       }
-      if (i + 1 == spec_.end_of_masks())
+      if (i + 1 == spec_.end_of_masks() && !spec_.is_ragged())
         more_masks = operands.HidePadding(kScoreLabels);
     }
     const std::vector<int64_t> parameters =

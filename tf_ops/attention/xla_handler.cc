@@ -1,4 +1,5 @@
 #include "tf_ops/attention/cpu/attention.h"
+#include "tf_ops/attention/shapes.h"
 #include "tf_ops/attention/xla_call.h"
 #include "tf_ops/common/xla/handler.h"
 
@@ -12,10 +13,9 @@ absl::Status Attend(const HandlerCall& call) {
         "fit. Pass query as [batch, T, heads, depth], and key and value as "
         "[batch, S, kv_heads, depth].");
   }
-  cpu::Attend(
+  return StatusOfAttention(cpu::Attend(
       {call.parameters.data(), call.operands.data() + 1, call.results.data()},
-      call.workers);
-  return absl::OkStatus();
+      call.workers));
 }
 
 const Handler<Attend> kAttention(kAttentionHandler);

@@ -33,10 +33,17 @@ constexpr bool IsSoftmax(Reduction reduction) {
          reduction == Reduction::kLogSoftmax;
 }
 
+struct ReduceDimension {
+  int64_t extent;
+  bool mask_varies;
+  bool is_reduced;
+};
+
 // A slice is the elements that differ only along the reduced dimensions.
 struct ReduceArgs {
   // Adds an innermost dimension of the input.
-  void Append(int64_t extent, bool mask_varies, bool is_reduced) {
+  void Append(const ReduceDimension& dimension) {
+    const auto [extent, mask_varies, is_reduced] = dimension;
     is_empty = is_empty || extent == 0;
     if (!is_empty) plan.Append(extent, {mask_varies, true, !is_reduced});
     // Beside a 0, the other extents may have any product.

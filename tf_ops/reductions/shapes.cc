@@ -71,6 +71,25 @@ absl::Status FindReduced(const ReduceSpec& spec, absl::Span<const int64_t> axes,
   return absl::OkStatus();
 }
 
+// The dimensions of a ragged op's result: the rows take the tokens' place.
+absl::Status FindRows(const ReduceSpec& spec, const ReduceShapes& shapes,
+                      std::vector<int64_t>* dims) {
+  const PartialTensorShape& splits = shapes.splits;
+  if (shapes.input.dims() == 0 ||
+      !splits.IsCompatibleWith(PartialTensorShape({-1})) ||
+      splits.num_elements() == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(spec.function(), ": the values have shape ",
+                     shapes.input.DebugString(), ", and the row splits ",
+                     splits.DebugString(), ". Pass those of a ragged tensor."));
+  }
+  dims->push_back(std::max<int64_t>(splits.num_elements() - 1, -1));
+  for (int d = 1; d < shapes.input.dims(); ++d) {
+    dims->push_back(shapes.input.dim_size(d));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ReduceSpec::SetReduction(const std::string& name) {
@@ -95,14 +114,19 @@ absl::Status InferReduce(const ReduceSpec& spec, const ReduceShapes& shapes,
   TF_RETURN_IF_ERROR(CheckMask(spec, shapes));
   const PartialTensorShape& input = shapes.input;
   PartialTensorShape result;
-  if (shapes.axes && !input.unknown_rank()) {
-    TF_RETURN_IF_ERROR(FindReduced(spec, *shapes.axes, input, is_reduced));
+  if ((shapes.axes || spec.is_ragged) && !input.unknown_rank()) {
     std::vector<int64_t> dims;
-    for (int d = 0; d < input.dims(); ++d) {
-      if (!(*is_reduced)[d]) {
-        dims.push_back(input.dim_size(d));
-      } else if (spec.keepdims) {
-        dims.push_back(1);
+    if (spec.is_ragged) {
+      TF_RETURN_IF_ERROR(FindRows(spec, shapes, &dims));
+      TF_RETURN_IF_ERROR(FindReduced(spec, {0}, input, is_reduced));
+    } else {
+      TF_RETURN_IF_ERROR(FindReduced(spec, *shapes.axes, input, is_reduced));
+      for (int d = 0; d < input.dims(); ++d) {
+        if (!(*is_reduced)[d]) {
+          dims.push_back(input.dim_size(d));
+        } else if (spec.keepdims) {
+          dims.push_back(1);
+        }
       }
     }
     if (!IsSoftmax(spec.reduction)) {

@@ -19,19 +19,24 @@ namespace tf_where {
 inline constexpr char kReduceOp[] = "TfWhere>MaskedReduce";
 inline constexpr char kReduceGradOp[] = "TfWhere>MaskedReduceGrad";
 inline constexpr char kArgReduceOp[] = "TfWhere>MaskedArgReduce";
+inline constexpr char kRaggedReduceOp[] = "TfWhere>RaggedReduce";
+inline constexpr char kRaggedReduceGradOp[] = "TfWhere>RaggedReduceGrad";
+inline constexpr char kRaggedArgReduceOp[] = "TfWhere>RaggedArgReduce";
 
-// The inputs of each op. That of positions lacks the last.
+// The inputs of each op. That of positions lacks the last. A ragged op has its
+// row splits in place of the axes.
 enum ReduceInput : uint8_t { kInput, kWhere, kAxes, kOther };
 
 // What an op's attrs say.
 struct ReduceSpec {
   // From the context of a shape function, or that of a kernel's constructor.
   template <typename Context>
-  absl::Status Read(Context* context, bool is_gradient_op) {
+  absl::Status Read(Context* context, bool is_gradient_op, bool is_ragged_op) {
     is_gradient = is_gradient_op;
+    is_ragged = is_ragged_op;
     std::string name;
     TF_RETURN_IF_ERROR(context->GetAttr("reduction", &name));
-    TF_RETURN_IF_ERROR(context->GetAttr("keepdims", &keepdims));
+    if (!is_ragged) TF_RETURN_IF_ERROR(context->GetAttr("keepdims", &keepdims));
     TF_RETURN_IF_ERROR(context->GetAttr("T", &dtype));
     return SetReduction(name);
   }
@@ -43,6 +48,7 @@ struct ReduceSpec {
 
   Reduction reduction = Reduction::kSum;
   bool is_gradient = false;
+  bool is_ragged = false;
   bool keepdims = false;
   tensorflow::DataType dtype = tensorflow::DT_FLOAT;
 };
@@ -52,6 +58,7 @@ struct ReduceShapes {
   tensorflow::PartialTensorShape where;
   tensorflow::PartialTensorShape other;
   std::optional<absl::Span<const int64_t>> axes;
+  tensorflow::PartialTensorShape splits;
 };
 
 // Checks the inputs as far as they are known, and gives the output's shape. If

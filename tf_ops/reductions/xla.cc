@@ -1,5 +1,6 @@
 // Under XLA, each op is a call of its CPU kernel.
 
+#include <algorithm>
 #include <vector>
 
 #include "tf_ops/common/op/dtypes.h"
@@ -13,11 +14,20 @@ namespace {
 
 using xla::XlaOp;
 
-template <bool kIsGradient>
+Dim RowsOf(Dim splits) {
+  splits.bound = std::max<int64_t>(splits.bound - 1, 0);
+  if (splits.is_dynamic()) {
+    const XlaOp one = xla::ScalarLike(splits.size, 1);
+    splits.size = xla::Max(splits.size, one) - one;
+  }
+  return splits;
+}
+
+template <bool kIsGradient, bool kIsRagged = false>
 class ReduceLowering : public Lowering {
  public:
   explicit ReduceLowering(OpKernelConstruction* ctx) : Lowering(ctx) {
-    OP_REQUIRES_OK(ctx, spec_.Read(ctx, kIsGradient));
+    OP_REQUIRES_OK(ctx, spec_.Read(ctx, kIsGradient, kIsRagged));
   }
 
   void Compile(XlaOpKernelContext* ctx) override {
@@ -27,12 +37,16 @@ class ReduceLowering : public Lowering {
  private:
   absl::Status Run(XlaOpKernelContext* ctx) const {
     std::vector<int64_t> axes;
-    TF_RETURN_IF_ERROR(ctx->ConstantInputReshapedToIntVector(kAxes, &axes));
+    if (!kIsRagged) {
+      TF_RETURN_IF_ERROR(ctx->ConstantInputReshapedToIntVector(kAxes, &axes));
+    }
+    const Dims splits = kIsRagged ? DimsOf(ctx->Input(kAxes)) : Dims();
     const Dims dims = DimsOf(ctx->Input(kInput));
     ReduceShapes shapes{PartialShapeOf(dims),
                         PartialShapeOf(DimsOf(ctx->Input(kWhere))),
                         {},
-                        axes};
+                        axes,
+                        PartialShapeOf(splits)};
     if (spec_.has_other())
       shapes.other = PartialShapeOf(DimsOf(ctx->Input(kOther)));
     tensorflow::PartialTensorShape checked;
@@ -50,6 +64,8 @@ class ReduceLowering : public Lowering {
                         {dims[d].bound, mask.bounds[d] != 1, is_reduced[d]});
       if (!is_reduced[d] || IsSoftmax(spec_.reduction)) {
         result.push_back(dims[d]);
+      } else if (kIsRagged) {
+        result.push_back(RowsOf(splits[0]));
       } else if (spec_.keepdims) {
         result.emplace_back();
       }
@@ -60,9 +76,14 @@ class ReduceLowering : public Lowering {
       operands.push_back(kIsGradient ? FitToBounds(ctx->Input(kOther), result)
                                      : ctx->Input(kOther));
     }
+    if (kIsRagged) {
+      operands.insert(operands.end(), {WithoutSizes(ctx->Input(kAxes)),
+                                       splits[0].SizeIn(ctx->builder()),
+                                       dims[0].SizeIn(ctx->builder())});
+    }
     const Dims& output = kIsGradient ? dims : result;
     const std::vector<XlaOp> outputs =
-        CallHandler(kReduceHandler, operands,
+        CallHandler(kIsRagged ? kRaggedReduceHandler : kReduceHandler, operands,
                     {{ctx->output_xla_type(0), BoundsOf(output)}}, parameters);
     ctx->SetOutput(0, WithSizes(outputs[0], output));
     return absl::OkStatus();
@@ -77,6 +98,12 @@ const XlaLowering<ReduceLowering<true>> kReduceGrad(kReduceGradOp,
                                                     Target::kCpuOnly, {"axes"});
 const XlaLowering<ReduceLowering<false>> kArgReduce(kArgReduceOp,
                                                     Target::kCpuOnly, {"axes"});
+const XlaLowering<ReduceLowering<false, true>> kRagged(kRaggedReduceOp,
+                                                       Target::kCpuOnly);
+const XlaLowering<ReduceLowering<true, true>> kRaggedGrad(kRaggedReduceGradOp,
+                                                          Target::kCpuOnly);
+const XlaLowering<ReduceLowering<false, true>> kRaggedArg(kRaggedArgReduceOp,
+                                                          Target::kCpuOnly);
 
 }  // namespace
 }  // namespace tf_where

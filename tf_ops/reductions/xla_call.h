@@ -10,6 +10,9 @@ namespace tf_where {
 // reduction, whether it is a gradient and the float type, then the arguments of
 // ReduceArgs::Append for each dimension.
 inline constexpr char kReduceHandler[] = "tf_where_masked_reduce";
+// The same, with three more operands at the end: the row splits, and the real
+// numbers of those and of the values.
+inline constexpr char kRaggedReduceHandler[] = "tf_where_ragged_reduce";
 
 }  // namespace tf_where
 

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_where._attention import arguments, native
+from tf_where._attention import arguments, native, ragged
 from tf_where._core import _public
 from tf_where._core._types import TensorLike
 
@@ -30,6 +30,9 @@ def dot_product_attention(
     Query `i` sees key `j` if every argument that is given allows it. Time follows the visible
     pairs, and memory is linear in the lengths. A query that sees nothing gives zeros. What a query
     does not see never reaches its result or its gradient, even a NaN.
+
+    T and S may be ragged. There is then no `bias`, `mask` or `segment_ids`, and the result has the
+    rows of `query`.
 
     Args:
         query: Floats of the shape `[batch, T, heads, depth]`.
@@ -69,6 +72,11 @@ def dot_product_attention(
         >>> result.numpy().ravel()
         array([2., 3., 3.], dtype=float32)
     """
+    sequences = None
+    if tf.RaggedTensor in (type(query), type(key), type(value)):
+        given = {"query": query, "key": key, "value": value}
+        sequences = ragged.Sequences(given, bias=bias, mask=mask, segment_ids=segment_ids)
+        query, key, value = sequences.inputs
     problem, dtype = arguments.to_problem(
         query,
         key,
@@ -78,12 +86,15 @@ def dot_product_attention(
         scale,
         is_causal,
         local_window_size,
-        query_offset,
+        0 if sequences else query_offset,
         segment_ids,
         dropout_rate,
         seed,
         soft_cap,
     )
+    if sequences:
+        problem = sequences.cut(problem, query_offset)
+        return sequences.restored(native.attend.on(dtype)(problem, name)[0])
     result, _ = native.attend.on(problem.query.dtype)(problem, name)
     return result if result.dtype == dtype else tf.cast(result, dtype)
 

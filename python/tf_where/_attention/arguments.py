@@ -1,6 +1,5 @@
 """Converts and checks the arguments of attention, as far as their static shapes allow."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -54,27 +53,9 @@ def _to_window(size: object, is_causal: bool) -> tuple[int, int]:
     return left, 0 if is_causal else right
 
 
-def _to_number(argument: str, given: object) -> float:
-    known = tf.get_static_value(tf.convert_to_tensor(given)) if _shapes.is_tensor(given) else given
-    known = known[()] if isinstance(known, np.ndarray) else known
-    if not isinstance(known, numbers.Real):
-        raise TypeError(f"{FUNCTION}: {argument} is {given!r:.60}. Pass a constant number.")
-    return float(known)
-
-
-def _to_cap(cap: object) -> float:
-    """As the op will hold it: in float32, and 0 for none."""
-    if cap is None:
-        return 0.0
-    known, limits = _to_number("soft_cap", cap), np.finfo(np.float32)
-    if isinstance(cap, bool) or not float(limits.tiny) <= known <= float(limits.max):
-        raise ValueError(f"{FUNCTION}: soft_cap is {cap}. Pass a positive number, or None.")
-    return float(np.float32(known))
-
-
 def _to_rate(rate: object) -> float:
     """As the op will hold it, in float32."""
-    known = _to_number("dropout_rate", rate)
+    known = _arguments.to_number(FUNCTION, "dropout_rate", rate)
     if not 0 <= known < 1 or np.float32(known) == 1:
         raise ValueError(f"{FUNCTION}: dropout_rate is {known}. Pass at least 0, and less than 1.")
     return float(np.float32(known))
@@ -139,7 +120,8 @@ def to_problem(
         query, key, value = (tf.cast(each, biases[0].dtype) for each in (query, key, value))
     rate = _to_rate(dropout_rate)
     scaled, scale = _to_scaled(query, scale)
-    band, offsets = _to_window(window, is_causal), masks.to_offsets(query_offset, query)
+    band = _to_window(window, is_causal)
+    offsets = masks.to_offsets(query_offset, _shapes.dim(query, 0))
     problem = Problem(
         scaled,
         key,
@@ -152,6 +134,6 @@ def to_problem(
         offsets if max(band) >= 0 else [],
         *band,
         rate,
-        _to_cap(soft_cap),
+        _arguments.to_cap(FUNCTION, soft_cap),
     )
     return problem, dtype

@@ -170,7 +170,7 @@ def to_segment_ids(ids: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor
     return results
 
 
-def to_offsets(offset: TensorLike, query: tf.Tensor) -> list[tf.Tensor]:
+def to_offsets(offset: TensorLike, batch: int | tf.Tensor) -> list[tf.Tensor]:
     """None, or one of the shape `[batch]`."""
     if type(offset) is int and offset == 0:
         return []
@@ -179,6 +179,11 @@ def to_offsets(offset: TensorLike, query: tf.Tensor) -> list[tf.Tensor]:
         raise TypeError(f"{FUNCTION}: query_offset has dtype {tensor.dtype.name}. Pass integers.")
     advice = "Pass one integer, or one for each of the batch."
     _checks.require_broadcast(
-        query.shape.as_list()[:1], tensor, FUNCTION, "query_offset", "[batch]", advice
+        [batch if isinstance(batch, int) else None],
+        tensor,
+        FUNCTION,
+        "query_offset",
+        "[batch]",
+        advice,
     )
-    return [tf.broadcast_to(tf.cast(tensor, tf.int64), _shapes.as_sizes([_shapes.dim(query, 0)]))]
+    return [tf.broadcast_to(tf.cast(tensor, tf.int64), _shapes.as_sizes([batch]))]

@@ -37,7 +37,7 @@ def _unpack(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tuple[Problem, lis
     *lists, last = (list(itertools.islice(rest, count)) for count in counts)
     ids = len(last) // 2 * 2
     lists += [last[:ids], last[ids:]]
-    attrs = map(op.get_attr, ("left", "right", "dropout_rate", "soft_cap"))
+    attrs = map(op.get_attr, ("left", "right", "dropout_rate", "soft_cap", "ragged"))
     return Problem._make([*first, *lists, *attrs]), list(rest)
 
 

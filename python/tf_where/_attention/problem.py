@@ -29,11 +29,13 @@ class Problem(NamedTuple):
     right: int
     dropout_rate: float
     soft_cap: float
+    # If so, `segment_ids` are row splits.
+    is_ragged: bool = False
 
     @property
     def inputs(self) -> tuple[object, ...]:
-        return *self[:-6], self.segment_ids + self.offsets
+        return *self[:-7], self.segment_ids + self.offsets
 
     @property
     def attrs(self) -> tuple[object, ...]:
-        return self[-4:]
+        return self[-5:]

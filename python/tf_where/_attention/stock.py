@@ -1,11 +1,13 @@
 """Attention on stock ops. It stores all the scores."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from tf_where._attention import dropout, products
 from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES, Problem
+from tf_where._attention.windows import Windows
 from tf_where._core import _checks, _dtypes, _shapes
 from tf_where._reductions import stock as reductions
 from tf_where._truth.stock import plain_bools
@@ -81,8 +83,9 @@ def _zero_unless(condition: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
     return tf.where(condition, tensor, tf.zeros([], tensor.dtype))
 
 
-def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-    """The result, and numbers whose last for each query is 0 if that sees nothing."""
+def _attend(
+    p: Problem, name: str | None, drop: Callable[[tf.Tensor], tf.Tensor] | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
     batch, length, heads = (_shapes.dim(p.query, axis) for axis in range(3))
     sides = [batch, heads, length, _shapes.dim(p.key, 1)]
     query, key, value = (_by_head(each, heads) for each in (_checked_query(p), p.key, p.value))
@@ -107,8 +110,18 @@ def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
     weights = reductions.reduce(scores, visible, (3,), tf.zeros([], scores.dtype), "softmax", False)
     sees_any = tf.reduce_any(tf.not_equal(weights, 0), 3, keepdims=True)
     if p.dropout_rate > 0:
-        weights = dropout.apply(weights, sides, p.seeds, p.dropout_rate)
+        weights = drop(weights) if drop else dropout.apply(weights, sides, p.seeds, p.dropout_rate)
     result = tf.cast(_zero_unless(sees_any, weighted_sums(weights, value)), p.query.dtype)
     result = tf.transpose(result, [0, 2, 1, 3], name=name)
     result.set_shape(p.query.shape[:3].concatenate(p.value.shape[3:]))
     return result, tf.cast(tf.transpose(sees_any, [0, 2, 1, 3]), tf.float32)
+
+
+def attend(p: Problem, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+    """The result, and numbers whose last for each query is 0 if that sees nothing."""
+    if not p.is_ragged:
+        return _attend(p, name)
+    first = _edge(p, -p.left) if p.left >= 0 else None
+    windows = Windows(p, [first, _edge(p, p.right) if p.right >= 0 else None])
+    result, sees_any = map(windows.restored, _attend(windows.problem, None, windows.drop))
+    return tf.identity(result, name), sees_any

@@ -1,5 +1,6 @@
 """Checks of the arguments that hold no values. Each integer passes through `to_int`."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,25 @@ def to_int(function: str, argument: str, value: object) -> int:
     if not least <= int(known) <= most:
         raise ValueError(f"{function}: {argument} is {known}. Pass {meaning}.")
     return int(known)
+
+
+def to_number(function: str, argument: str, given: object) -> float:
+    """A real number that is known while tracing."""
+    known = tf.get_static_value(tf.convert_to_tensor(given)) if _shapes.is_tensor(given) else given
+    known = known[()] if isinstance(known, np.ndarray) else known
+    if not isinstance(known, numbers.Real):
+        raise TypeError(f"{function}: {argument} is {given!r:.60}. Pass a constant number.")
+    return float(known)
+
+
+def to_cap(function: str, cap: object) -> float:
+    """A `soft_cap` as an op holds it: in float32, and 0 for none."""
+    if cap is None:
+        return 0.0
+    known, limits = to_number(function, "soft_cap", cap), np.finfo(np.float32)
+    if isinstance(cap, bool) or not float(limits.tiny) <= known <= float(limits.max):
+        raise ValueError(f"{function}: soft_cap is {cap}. Pass a positive number, or None.")
+    return float(np.float32(known))
 
 
 def _to_optional_scalar(function: str, argument: str, value: object) -> Size | None:
@@ -102,6 +122,17 @@ def to_batch_dims(function: str, batch_dims: object, has_size: bool) -> int:
             f"{function}: batch_dims is {count}, so results may differ in length. Pass a size."
         )
     return count
+
+
+def require_nest(function: str, argument: str, structure: object) -> None:
+    """Fails for a structure that TensorFlow cannot flatten."""
+    try:
+        tf.nest.flatten(structure)
+    except TypeError as error:
+        raise TypeError(
+            f"{function}: {argument} has a dict whose keys do not sort. Use keys of one type, such "
+            f"as strings. ({error})"
+        ) from None
 
 
 def to_list(function: str, argument: str, entries: object) -> list[Any]:

@@ -28,8 +28,13 @@ def state_of(seeds: tf.Tensor) -> tf.Tensor:
 
 def draws(streams: tf.Tensor, length: Size) -> tf.Tensor:
     """32 bits for each position, in a new last dimension."""
-    mixed = mix(tf.expand_dims(streams, -1), _shapes.indices(length))
-    return tf.cast(tf.bitwise.right_shift(mixed, tf.constant(32, tf.uint64)), tf.uint32)
+    return draws_at(tf.expand_dims(streams, -1), _shapes.indices(length))
+
+
+def draws_at(streams: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """32 bits of each stream."""
+    high = tf.bitwise.right_shift(mix(streams, positions), tf.constant(32, tf.uint64))
+    return tf.cast(high, tf.uint32)
 
 
 def drop(values: tf.Tensor, of_rows: tf.Tensor, of_columns: tf.Tensor, rate: float) -> tf.Tensor:

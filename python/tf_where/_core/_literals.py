@@ -14,6 +14,10 @@ _PYTHON_SCALARS = (bool, int, float, complex, str, bytes)
 _NUMPY = (np.ndarray, np.generic)
 
 
+class UnevenRowsError(ValueError):
+    """Nested lists are no dense tensor."""
+
+
 class Kind(enum.IntEnum):
     """A number converts to the dtypes of its own kind and of later ones."""
 
@@ -161,7 +165,7 @@ def _from_sequence(value: Any, function: str, argument: str) -> Any:
     try:
         array = np.array(items)
     except ValueError:
-        raise ValueError(
+        raise UnevenRowsError(
             f"{function}: the rows of {argument} differ in length. Pad them, or use "
             "tf.ragged.constant."
         ) from None
@@ -208,6 +212,13 @@ def classify(value: Any, function: str, argument: str) -> Any:
 def common_dtype(*literals: Literal) -> tf.DType:
     """The dtype for values of which none is a tensor."""
     typed = [each.dtype for each in literals if each.dtype is not None]
+    # As in NumPy, a Python float or complex number widens arrays that cannot hold it.
+    kinds = [each.kind for each in literals if each.dtype is None and not each.is_empty()]
+    needed = max(kinds, default=Kind.BOOL)
+    if typed and max(Kind.INTEGER, *map(kind_of_dtype, typed)) < needed < Kind.STRING:
+        is_single = any(d.is_floating for d in typed) and tf.float64 not in typed
+        of_complex = tf.complex64 if is_single else tf.complex128
+        typed.append(tf.float64 if needed == Kind.FLOAT else of_complex)
     if len(set(typed)) > 1 and tf.string not in typed:
         try:
             return tf.as_dtype(np.result_type(*map(_storage, typed)))

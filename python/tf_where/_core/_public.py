@@ -2,10 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
-
-import tensorflow as tf
 
 from tf_where._core import _tf_private
 from tf_where._results import Padded, Unique
@@ -25,8 +23,12 @@ def on_keras_tensors(call: _AsLayer) -> None:
 
 
 def _has_keras_tensor(arguments: object) -> bool:
-    kind = getattr(sys.modules.get("keras"), "KerasTensor", ())
-    return any(isinstance(each, kind) for each in tf.nest.flatten(arguments))
+    """`tf.nest` would fail on a dict whose keys do not sort, and so hide the real error."""
+    if isinstance(arguments, Mapping):
+        arguments = list(arguments.values())
+    if isinstance(arguments, list | tuple):
+        return any(map(_has_keras_tensor, arguments))
+    return isinstance(arguments, getattr(sys.modules.get("keras"), "KerasTensor", ()))
 
 
 def function(plain: _F) -> _F:

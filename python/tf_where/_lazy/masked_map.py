@@ -63,12 +63,16 @@ def masked_map(
     callback = Callback(_NAME, "fn", fn, "elems")
     if chunk_size is not None:
         chunk_size = _arguments.to_int(_NAME, "chunk_size", chunk_size)
+    _arguments.require_nest(_NAME, "elems", elems)
+    _arguments.require_nest(_NAME, "fill_value", fill_value)
     if not tf.nest.flatten(elems):
         raise ValueError(f"{_NAME}: elems is empty. Pass a tensor, or a structure of them.")
 
     def call(rows: Nest) -> Nest:
         given = tf.nest.flatten(rows)[0]
-        return tf.nest.map_structure(lambda r: callback.check_rows(r, given, False), callback(rows))
+        results = callback(rows)
+        _arguments.require_nest(_NAME, f"the result of {callback.label}", results)
+        return tf.nest.map_structure(lambda each: callback.check_rows(each, given, False), results)
 
     with tf.name_scope(name or _NAME):
         mask = to_mask(_NAME, "mask", mask)

@@ -10,7 +10,7 @@ from tf_where._core._types import Size, TensorLike
 from tf_where._masks import dense, dicts, ragged, update
 from tf_where._results import Padded
 from tf_where._select.ragged import any_ragged, to_operand
-from tf_where._truth.api import to_condition, to_mask
+from tf_where._truth.api import to_condition
 
 _Dict: TypeAlias = Mapping[Any, Any]
 
@@ -215,7 +215,8 @@ def boolean_update(
 ) -> Any:
     """A copy of `tensor` after `tensor[mask] = values`.
 
-    Both `tensor` and `values` have gradients.
+    Both `tensor` and `values` have gradients. A ragged `tensor` keeps its rows. Its `values` may
+    also be ragged, with the rows that `boolean_mask(tensor, mask)` has.
 
     Args:
         tensor: Bools, numbers or strings. Or a dict of such tensors, nested at will.
@@ -242,10 +243,14 @@ def boolean_update(
     """
     function = "boolean_update"
     values, count = _unpadded(function, values)
-    mask = to_mask(function, "mask", mask)
+    mask = to_condition(function, "mask", mask)
 
     def updated(leaf: TensorLike, new: TensorLike) -> tf.Tensor:
-        return update.update(_operands.to_tensor(function, "tensor", leaf), mask, new, count)
+        leaf = to_operand(function, "tensor", leaf)
+        if not any_ragged(leaf, mask):
+            return update.update(leaf, mask, new, count)
+        ragged.refuse(function, Padded=count is not None)
+        return ragged.replace(leaf, mask, new)
 
     with tf.name_scope(name or function):
         if isinstance(tensor, Mapping):

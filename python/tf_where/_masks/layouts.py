@@ -76,6 +76,4 @@ def match(function: str, mask: tf.Tensor, other: tf.Tensor, expected: Shape) -> 
         # XLA drops assertions. It compiles these two only if the shapes are the same.
         return _shapes.reshape(mask, expected) & tf.broadcast_to(mask, tf.cast(expected, tf.int32))
     message = f"{function}: the shape of the mask does not match the tensor's. {problem}"
-    return _checks.ensure(
-        tf.reduce_all(tf.equal(shape, expected)), message, mask, shape, tf.shape(other)
-    )
+    return _checks.ensure(tf.reduce_all(tf.equal(shape, expected)), message, mask, shape, expected)

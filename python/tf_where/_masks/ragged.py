@@ -1,10 +1,10 @@
-"""`boolean_mask` and `boolean_unmask` on ragged tensors, one level of rows at a time."""
+"""`boolean_mask` and its inverses on ragged tensors, one level of rows at a time."""
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _shapes
+from tf_where._core import _operands, _ragged, _shapes
 from tf_where._core._types import TensorLike
-from tf_where._masks import dense
+from tf_where._masks import dense, layouts, update
 from tf_where._select.native import select
 
 
@@ -37,18 +37,6 @@ def _index_dtype(*tensors: tf.Tensor) -> tf.DType:
     return next(each.row_splits.dtype for each in tensors if isinstance(each, tf.RaggedTensor))
 
 
-def _matched(message: str, splits: tf.Tensor, expected: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
-    """Returns `result`, after a check that two vectors of row splits are the same."""
-    if splits is expected:
-        return result
-    splits, expected = (tf.cast(each, tf.int64) for each in (splits, expected))
-    sizes = [_shapes.dim(each, 0) - 1 for each in (splits, expected)]
-    holds = _shapes.are_equal(*sizes)
-    splits = _checks.ensure(holds, f"{message} The numbers of rows:", splits, *sizes)
-    holds = tf.reduce_all(tf.equal(splits, expected))
-    return _checks.ensure(holds, f"{message} The row splits:", result, splits, expected)
-
-
 def _ones_and_zeros(mask: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """A plain cast would keep a bool's byte, which may be above 1."""
     return select.on(dtype)(mask, tf.ones([], dtype), tf.zeros([], dtype), False)
@@ -62,9 +50,7 @@ def _selected_splits(mask: tf.RaggedTensor) -> tf.Tensor:
 
 def _for_each_value(mask: tf.Tensor, rows: tf.RaggedTensor) -> tf.Tensor:
     """Repeats each row's entry of the mask for its values. Unlike `tf.repeat`, XLA compiles it."""
-    values = rows.values
-    is_ragged = isinstance(values, tf.RaggedTensor)
-    length = _shapes.dim(values.row_splits, 0) - 1 if is_ragged else _shapes.dim(values, 0)
+    length = _ragged.count_of(rows.values)
     # A running sum that rises where a selected row starts, and falls where it ends.
     ones = _ones_and_zeros(mask, tf.int32)
     steps = tf.pad(ones, [[0, 1]]) - tf.pad(ones, [[1, 0]])
@@ -77,7 +63,7 @@ def _pick(tensor: tf.Tensor, mask: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         tensor, mask = _as_rows(tensor), _as_rows(mask)
         message = "boolean_mask: the rows of the mask do not match the tensor's."
         splits = _selected_splits(mask) if mask.shape.rank == 2 else mask.row_splits
-        splits = _matched(message, mask.row_splits, tensor.row_splits, splits)
+        splits = _ragged.matched(message, mask.row_splits, tensor.row_splits, splits)
         with tf.control_dependencies([splits]):
             values = _pick(tensor.values, mask.values, dtype)
     elif isinstance(tensor, tf.RaggedTensor):
@@ -103,7 +89,7 @@ def _place(
         values, mask = _as_rows(values), _as_rows(mask)
         message = "boolean_unmask: the rows of values do not match the true entries of the mask."
         expected = _selected_splits(mask) if mask.shape.rank == 2 else mask.row_splits
-        splits = _matched(message, values.row_splits, expected, mask.row_splits)
+        splits = _ragged.matched(message, values.row_splits, expected, mask.row_splits)
         with tf.control_dependencies([splits]):
             result = _place(values.values, mask.values, fill_value, dtype)
     elif isinstance(values, tf.RaggedTensor):
@@ -125,3 +111,39 @@ def place(values: tf.Tensor, mask: tf.Tensor, fill_value: TensorLike | None) -> 
     """The inverse of `pick`."""
     _check_ranks("boolean_unmask", values, mask)
     return _place(values, mask, fill_value, _index_dtype(values, mask))
+
+
+def _replace(tensor: tf.Tensor, mask: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """`values` are for the flat values that the mask reaches."""
+    if mask.shape.rank > 1 and tf.RaggedTensor in (type(tensor), type(mask)):
+        rows, mask = _as_rows(tensor), _as_rows(mask)
+        message = "boolean_update: the rows of the mask do not match the tensor's."
+        flat = _ragged.matched(message, mask.row_splits, rows.row_splits, mask.flat_values)
+        result = _replace(rows.values, mask.with_flat_values(flat).values, values)
+        if rows is tensor:
+            return tensor.with_values(result)
+        return _shapes.reshape(result, _shapes.sides_of(tensor))
+    if not isinstance(tensor, tf.RaggedTensor):
+        return update.update(tensor, mask, values, None)
+    mask = layouts.match("boolean_update", mask, tensor, _shapes.shape_of(tensor.row_splits) - 1)
+    return tensor.with_values(_replace(tensor.values, _for_each_value(mask, tensor), values))
+
+
+def replace(tensor: tf.Tensor, mask: tf.Tensor, values: TensorLike) -> tf.Tensor:
+    """`boolean_update`."""
+    function = "boolean_update"
+    _check_ranks(function, tensor, mask)
+    values = _ragged.to_tensor(
+        lambda each: _operands.to_dtype(function, "values", each, tensor.dtype), values
+    )
+    row_rank = _ragged.rank_of(function, "tensor", tensor) - mask.shape.rank
+    has_ragged_rows = isinstance(tensor, tf.RaggedTensor) and mask.shape.rank <= tensor.ragged_rank
+    # Dense values of a lower rank are a list of rows, as they are for a dense tensor.
+    if values.shape.rank != 0 and (
+        has_ragged_rows
+        or isinstance(values, tf.RaggedTensor)
+        or _ragged.rank_of(function, "values", values) > row_rank + 1
+    ):
+        picked = pick(tensor, mask)
+        values = _ragged.flat_like(function, "values", values, picked, "the selected ones")
+    return _replace(tensor, mask, values)

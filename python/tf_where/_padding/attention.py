@@ -151,10 +151,12 @@ def step_of(op: tf.Operation) -> Attention | None:
     note = getattr(op.outputs[0], _NOTE, None) if op.outputs else None
     if note is None and op.type == native.FORWARD:
         note = native.problem_of(op), False
-    if note is None or note[0].offsets or any(x.shape.rank is None for x in _inputs(note[0])):
+    if note is None or note[0].offsets or note[0].is_ragged:
         return None
     problem, averages = note
     inputs = _inputs(problem)
+    if any(each.shape.rank is None for each in inputs):
+        return None
     batches = [{} if each.shape[0] == 1 != op.outputs[0].shape[0] else {0: 0} for each in inputs]
     return Attention(
         op,

@@ -21,11 +21,12 @@ def reduce_sum(
     An unselected element may be NaN or infinite. It affects no value, and its gradient is 0.
 
     Args:
-        input_tensor: Numbers.
+        input_tensor: Numbers. They may be ragged, if `axis` has the ragged dimension or is inner.
         axis: The dimension or the dimensions to reduce. None is all.
         keepdims: Whether those stay, with size 1.
         name: A name for the op.
-        where: Bools or numbers, which broadcast to the shape of `input_tensor`.
+        where: Bools or numbers, which broadcast to the shape of `input_tensor`. Ragged ones must
+            have its rows, and line up with its first dimensions.
 
     Returns:
         A tensor of the input's dtype. It is 0 for a slice that selects nothing.
@@ -39,7 +40,7 @@ def reduce_sum(
         >>> tw.reduce_sum([[1.0, 2.0], [3.0, float("nan")]], 1, where=[[1, 1], [1, 0]]).numpy()
         array([3., 3.], dtype=float32)
     """
-    if where is None:
+    if where is None and calls.is_plain("sum", input_tensor, axis):
         return tf.reduce_sum(input_tensor, axis, keepdims, name)
     return calls.reduce("sum", input_tensor, axis, keepdims, name, where)
 
@@ -70,7 +71,7 @@ def reduce_mean(
         >>> tw.reduce_mean(x, 1, where=tf.sequence_mask([2, 0], 3)).numpy()
         array([3., 0.], dtype=float32)
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("mean", input_tensor, axis):
         return tf.reduce_mean(input_tensor, axis, keepdims, name)
     return calls.reduce("mean", input_tensor, axis, keepdims, name, where, fill_value)
 
@@ -93,7 +94,7 @@ def reduce_max(
         >>> float(tw.reduce_max([-3.0, -1.0, 0.0], where=[True, True, False]))
         -1.0
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("max", input_tensor, axis):
         return tf.reduce_max(input_tensor, axis, keepdims, name)
     return calls.reduce("max", input_tensor, axis, keepdims, name, where, fill_value)
 
@@ -116,7 +117,7 @@ def reduce_min(
         >>> tw.reduce_min([[3, 1], [4, 2]], 1, where=[[1, 0], [0, 0]], fill_value=-1).numpy()
         array([ 3, -1], dtype=int32)
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("min", input_tensor, axis):
         return tf.reduce_min(input_tensor, axis, keepdims, name)
     return calls.reduce("min", input_tensor, axis, keepdims, name, where, fill_value)
 
@@ -140,7 +141,7 @@ def reduce_variance(
         >>> float(tw.reduce_variance([10001.0, 10003.0, 0.0], where=[True, True, False]))
         1.0
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("variance", input_tensor, axis):
         return tf.math.reduce_variance(input_tensor, axis, keepdims, name)
     return calls.reduce("variance", input_tensor, axis, keepdims, name, where, fill_value)
 
@@ -161,7 +162,7 @@ def reduce_std(
         >>> float(tw.reduce_std([1.0, 5.0, 0.0], where=[True, True, False]))
         2.0
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("std", input_tensor, axis):
         return tf.math.reduce_std(input_tensor, axis, keepdims, name)
     return calls.reduce("std", input_tensor, axis, keepdims, name, where, fill_value)
 
@@ -185,7 +186,7 @@ def reduce_logsumexp(
         >>> tw.reduce_logsumexp([[1000.0, 5.0], [1.0, 2.0]], 1, where=[[1, 0], [0, 0]]).numpy()
         array([1000.,  -inf], dtype=float32)
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("logsumexp", input_tensor, axis):
         return tf.reduce_logsumexp(input_tensor, axis, keepdims, name)
     return calls.reduce("logsumexp", input_tensor, axis, keepdims, name, where, fill_value)
 
@@ -214,7 +215,7 @@ def argmax(
         >>> tw.argmax([[9.0, 2.0, 5.0]] * 2, 1, where=[[0, 1, 1], [0, 0, 0]]).numpy()
         array([ 2, -1])
     """
-    if where is None:
+    if where is None and calls.is_plain("argmax", input, axis):
         return tf.argmax(input, axis, output_type, name)
     return calls.position("argmax", input, axis, output_type, name, where)
 
@@ -234,7 +235,7 @@ def argmin(
         >>> int(tw.argmin([0.0, 5.0, 2.0], where=[False, True, True]))
         2
     """
-    if where is None:
+    if where is None and calls.is_plain("argmin", input, axis):
         return tf.argmin(input, axis, output_type, name)
     return calls.position("argmin", input, axis, output_type, name, where)
 
@@ -263,7 +264,7 @@ def softmax(
         array([[0.5, 0.5, 0. ],
                [0. , 0. , 0. ]], dtype=float32)
     """
-    if where is None:
+    if where is None and calls.is_plain("softmax", logits, axis):
         return tf.nn.softmax(logits, axis, name)
     return calls.reduce("softmax", logits, axis, False, name, where)
 
@@ -285,6 +286,6 @@ def log_softmax(
         >>> tw.log_softmax([7.0, 100.0], where=[True, False]).numpy()
         array([  0., -inf], dtype=float32)
     """
-    if where is None and fill_value is None:
+    if where is None and fill_value is None and calls.is_plain("log_softmax", logits, axis):
         return tf.nn.log_softmax(logits, axis, name)
     return calls.reduce("log_softmax", logits, axis, False, name, where, fill_value)

@@ -24,7 +24,7 @@ def select(condition: tf.Tensor, x: tf.Tensor, otherwise: TensorLike) -> tf.Tens
     return select_stock.select(condition, x, tf.convert_to_tensor(otherwise, x.dtype), False)
 
 
-def _checked_axes(function: str, x: tf.Tensor, axes: Axes) -> list[int] | tf.Tensor:
+def checked_axes(function: str, x: tf.Tensor, axes: Axes) -> list[int] | tf.Tensor:
     """The axes, counted from the front."""
     rank = _shapes.rank_of(x)
     if axes is None:
@@ -57,8 +57,8 @@ class Slices:
 
     def __init__(self, reduction: str, x: tf.Tensor, mask: tf.Tensor, axes: Axes) -> None:
         function = function_of(reduction)
-        self._x = x
-        self._axes = self.axes = _checked_axes(function, x, axes)
+        self._x, self._reduces_all = x, axes is None
+        self._axes = self.axes = checked_axes(function, x, axes)
         mask = _checks.aligned_to(_shapes.sides_of(x), mask, function, "where", "the input")
         self.mask = plain_bools(mask)
         self.values = self._widened(x)
@@ -96,6 +96,16 @@ class Slices:
         """Applies a function like `tf.reduce_sum`."""
         return reduce(tensor, self.axes, keepdims=True)
 
+    def spread(self, result: tf.Tensor) -> tf.Tensor:
+        """A result of `fold`, in a form that broadcasts to `values`."""
+        return result
+
+    def places(self) -> tf.Tensor:
+        """The position of each element along the one axis, as int64."""
+        after = _shapes.rank_of(self.values) - 1 - self.axes[0]
+        length = tf.cast(self.length(self.values), tf.int64)
+        return _shapes.insert_ones(_shapes.indices(length), 1, after)
+
     def sum(self, tensor: tf.Tensor) -> tf.Tensor:
         """The sum of the selected elements of `tensor`."""
         return self.fold(tf.reduce_sum, self.keep(tensor))
@@ -128,6 +138,8 @@ class Slices:
             result = _shapes.reshape(result, sides)
         if keepdims:
             return result
+        if self._reduces_all:
+            return tf.reshape(result, [])
         if isinstance(self._axes, list):
             return tf.squeeze(result, self._axes) if self._axes else result
         # The shape of a reduction, which is never run, in a form that XLA knows while it compiles.

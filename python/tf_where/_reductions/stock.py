@@ -12,12 +12,19 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_where._core import _division, _shapes
+from tf_where._core import _division
 from tf_where._core._types import Axes
+from tf_where._reductions.segments import Rows, Segments
 from tf_where._reductions.slices import Slices, select
 
 # A result, and where the fill takes its place.
 _Filled = tuple[tf.Tensor, tf.Tensor]
+
+
+def _slices(reduction: str, x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows) -> Slices:
+    if isinstance(axes, Rows):
+        return Segments(reduction, x, mask, axes)
+    return Slices(reduction, x, mask, axes)
 
 
 def _divided(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -65,7 +72,7 @@ def _variance(slices: Slices) -> _Filled:
     # The second round takes out the rounding error of the first mean.
     for _ in range(2):
         distances = slices.keep(distances)
-        distances -= _divided(slices.fold(tf.reduce_sum, distances), count)
+        distances -= slices.spread(_divided(slices.fold(tf.reduce_sum, distances), count))
     distances = slices.keep(distances)
     squares = tf.math.real(distances * tf.math.conj(distances))
     return _divided(slices.fold(tf.reduce_sum, squares), count), tf.equal(count, 0)
@@ -89,10 +96,10 @@ class _Exponentials:
         values = slices.keep(slices.values, -math.inf)
         self.top = _best(slices, tf.stop_gradient(values), True)
         self.is_empty = _is_minus_infinity(self.top)
-        self.shifted = values - select(~self.is_empty, self.top, 0)
+        self.shifted = values - slices.spread(select(~self.is_empty, self.top, 0))
         self.terms = tf.exp(self.shifted)
         self.sum = select(~self.is_empty, slices.fold(tf.reduce_sum, self.terms), 1)
-        self.is_blank = ~slices.mask | self.is_empty
+        self.is_blank = ~slices.mask | slices.spread(self.is_empty)
 
 
 def _logsumexp(slices: Slices) -> _Filled:
@@ -102,12 +109,12 @@ def _logsumexp(slices: Slices) -> _Filled:
 
 def _softmax(slices: Slices) -> _Filled:
     e = _Exponentials(slices)
-    return e.terms / e.sum, e.is_blank
+    return e.terms / slices.spread(e.sum), e.is_blank
 
 
 def _log_softmax(slices: Slices) -> _Filled:
     e = _Exponentials(slices)
-    return e.shifted - tf.math.log(e.sum), e.is_blank
+    return e.shifted - slices.spread(tf.math.log(e.sum)), e.is_blank
 
 
 _FORMULAS: dict[str, Callable[[Slices], _Filled]] = {
@@ -132,44 +139,49 @@ def _shaped(slices: Slices, result: tf.Tensor, reduction: str, keepdims: bool) -
 def reduce(
     x: tf.Tensor,
     mask: tf.Tensor,
-    axes: Axes,
+    axes: Axes | Rows,
     fill: tf.Tensor,
     reduction: str,
     keepdims: bool,
     name: str | None = None,
 ) -> tf.Tensor:
     """A reduction or a softmax. `fill` is a scalar of the result's dtype."""
-    slices = Slices(reduction, x, mask, axes)
+    slices = _slices(reduction, x, mask, axes)
     result, is_blank = _FORMULAS[reduction](slices)
     result = select(~is_blank, tf.cast(result, fill.dtype), fill)
     return tf.identity(_shaped(slices, result, reduction, keepdims), name=name)
 
 
 def is_filled(
-    x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str, keepdims: bool
+    x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str, keepdims: bool
 ) -> tf.Tensor:
     """Where the result of `reduce` is its fill."""
-    slices = Slices(reduction, x, mask, axes)
+    slices = _slices(reduction, x, mask, axes)
     if reduction in ("logsumexp", "softmax", "log_softmax"):
         counts = slices.keep(~_is_minus_infinity(slices.values), False)
     else:
         counts = slices.keep(tf.ones_like(slices.values, tf.bool), False)
     is_blank = ~slices.fold(tf.reduce_any, counts)
     if "softmax" in reduction:
-        is_blank = slices.keep(tf.zeros_like(counts), True) | is_blank
+        is_blank = slices.keep(tf.zeros_like(counts), True) | slices.spread(is_blank)
     return _shaped(slices, is_blank, reduction, keepdims)
 
 
 def gradient(
-    x: tf.Tensor, mask: tf.Tensor, axes: Axes, grad: tf.Tensor, reduction: str, keepdims: bool
+    x: tf.Tensor,
+    mask: tf.Tensor,
+    axes: Axes | Rows,
+    grad: tf.Tensor,
+    reduction: str,
+    keepdims: bool,
 ) -> tf.Tensor:
     """The gradient of `reduce` for `x`. For a softmax, `x` is its result."""
     if reduction == "softmax":
-        slices = Slices(reduction, x, mask, axes)
+        slices = _slices(reduction, x, mask, axes)
         weights = slices.keep(slices.values)
-        is_live = slices.mask & tf.not_equal(slices.fold(tf.reduce_sum, weights), 0)
+        is_live = slices.mask & slices.spread(tf.not_equal(slices.fold(tf.reduce_sum, weights), 0))
         grads = select(is_live, slices.like_values(grad), 0)
-        result = weights * (grads - slices.fold(tf.reduce_sum, weights * grads))
+        result = weights * (grads - slices.spread(slices.fold(tf.reduce_sum, weights * grads)))
         return tf.cast(slices.per_element(select(is_live, result, 0)), x.dtype)
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)
@@ -177,14 +189,14 @@ def gradient(
     return tape.gradient(result, x, grad)
 
 
-def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str) -> tf.Tensor:
+def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str) -> tf.Tensor:
     """`argmax` or `argmin`, as int64."""
-    slices = Slices(reduction, x, mask, axes)
+    slices = _slices(reduction, x, mask, axes)
     values = tf.cast(x, tf.int32) if x.dtype == tf.bool else x
     values, is_max = tf.stop_gradient(slices.like_values(values)), reduction == "argmax"
     worst = _worst(values.dtype, is_max)
     kept = slices.keep(values, worst)
-    best = _best(slices, kept, is_max)
+    best = slices.spread(_best(slices, kept, is_max))
     if values.dtype.is_floating:
         reaches = tf.greater_equal if is_max else tf.less_equal
         is_best = reaches(kept, best) | tf.not_equal(kept, kept)
@@ -193,7 +205,6 @@ def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes, reduction: str) -> tf.Te
         is_best = tf.equal(kept, best)
     # `tf.argmax` promises nothing about ties, and refuses an empty axis.
     length = tf.cast(slices.length(values), tf.int64)
-    after = _shapes.rank_of(values) - 1 - slices.axes[0]
-    places = _shapes.insert_ones(_shapes.indices(length), 1, after)
-    first = slices.fold(tf.reduce_min, select(slices.keep(is_best, False), places, length))
+    places = select(slices.keep(is_best, False), slices.places(), slices.spread(length))
+    first = slices.fold(tf.reduce_min, places)
     return slices.per_slice(select(first < length, first, -1), False)

@@ -1,12 +1,14 @@
 """`dense` and `linear_cross_entropy`."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _dtypes, _operands, _public
+from tf_where._core import _arguments, _dtypes, _operands, _public, _ragged
 from tf_where._core._types import TensorLike
 from tf_where._rows import native, stock
-from tf_where._truth.api import to_mask
+from tf_where._truth.api import to_condition, to_mask
 
 
 def _to_activation(activation: object) -> str:
@@ -27,6 +29,34 @@ def _to_product(
     return _operands.to_floats(function, given)
 
 
+def _flattened(
+    function: str, inputs: tf.RaggedTensor, **entries: TensorLike | None
+) -> tuple[Callable[[tf.Tensor], tf.Tensor], list[tf.Tensor | None]]:
+    """What gives a result the rows of `inputs`; and its flat values, with the entries for them."""
+    inputs = _ragged.with_dense_end(function, "inputs", inputs, 1)
+    if not isinstance(inputs, tf.RaggedTensor):
+        return tf.identity, [inputs, *entries.values()]
+
+    def flat(argument: str, value: TensorLike) -> tf.Tensor:
+        if argument == "where":
+            tensor = to_condition(function, argument, value)
+        else:
+            tensor = _ragged.to_tensor(lambda v: _operands.to_tensor(function, argument, v), value)
+        if argument == "where" and tensor.shape.rank == 0:
+            return tensor
+        if tensor.shape.rank == inputs.shape.rank - 1 and not isinstance(tensor, tf.RaggedTensor):
+            tensor = tf.expand_dims(tensor, -1)
+        if tensor.shape.rank not in (inputs.shape.rank, inputs.shape.rank - 1):
+            raise ValueError(
+                f"{function}: {argument} has shape {tensor.shape}, for inputs of shape "
+                f"{inputs.shape}. Pass an entry for each token, in the same rows."
+            )
+        return _ragged.flat_like(function, argument, tensor, inputs, "inputs")
+
+    flats = [None if each is None else flat(name, each) for name, each in entries.items()]
+    return inputs.with_flat_values, [inputs.flat_values, *flats]
+
+
 def _to_labels(labels: TensorLike, inputs: tf.Tensor) -> tf.Tensor:
     tensor = _operands.to_tensor("linear_cross_entropy", "labels", labels)
     if tensor.dtype not in _dtypes.INTEGER and tensor.shape.num_elements() != 0:
@@ -37,17 +67,6 @@ def _to_labels(labels: TensorLike, inputs: tf.Tensor) -> tf.Tensor:
     if tensor.shape.rank and tensor.shape.rank == inputs.shape.rank and tensor.shape[-1] == 1:
         tensor = tf.squeeze(tensor, -1)
     return tf.cast(tensor, tf.int64)
-
-
-def _to_attr(argument: str, value: object, least: float, most: float, remedy: str) -> float:
-    """A constant, as the op will hold it."""
-    known = np.asarray(tf.get_static_value(value) if tf.is_tensor(value) else value)
-    is_number = known.ndim == 0 and known.dtype.kind in "iuf"
-    if is_number and least <= (number := float(np.float32(known))) <= most:
-        return number
-    raise (ValueError if is_number else TypeError)(
-        f"linear_cross_entropy: {argument} is {value!r:.60}. Pass a constant {remedy}."
-    )
 
 
 @_public.function
@@ -67,7 +86,7 @@ def dense(
     result and its gradient are 0, and it adds nothing to the gradients of the weights.
 
     Args:
-        inputs: Floats of the shape `[..., depth]`. Half types are summed in float32.
+        inputs: Floats of the shape `[..., depth]`, perhaps ragged. Half types are summed in float32.
         kernel: `[depth, units]`.
         bias: `[units]`.
         activation: "relu", "gelu", "gelu_approximate", "silu", "tanh" or "sigmoid".
@@ -91,8 +110,11 @@ def dense(
         array([[4., 0.],
                [0., 0.]], dtype=float32)
     """
+    restore = None
+    if type(inputs) is tf.RaggedTensor:
+        restore, (inputs, where) = _flattened("dense", inputs, where=where)
     values, weights, *shifts = _to_product("dense", inputs, kernel, bias)
-    return native.dense.on(values.dtype)(
+    result = native.dense.on(values.dtype)(
         values,
         weights,
         *shifts,
@@ -101,6 +123,7 @@ def dense(
         transpose_kernel=bool(transpose_kernel),
         name=name,
     )
+    return restore(result) if restore else result
 
 
 @_public.function
@@ -122,7 +145,7 @@ def linear_cross_entropy(
     as -100. Its loss and its gradient are 0.
 
     Args:
-        inputs: Floats of the shape `[..., depth]`.
+        inputs: Floats of the shape `[..., depth]`, perhaps ragged.
         kernel: `[depth, classes]`.
         labels: Each row's class, as integers of the shape `[...]` or `[..., 1]`.
         bias: `[classes]`.
@@ -147,19 +170,25 @@ def linear_cross_entropy(
         >>> tf.exp(losses).numpy().round(3)
         array([4., 1.], dtype=float32)
     """
-    function, floats = "linear_cross_entropy", np.finfo(np.float32)
+    function = "linear_cross_entropy"
+    restore = None
+    if type(inputs) is tf.RaggedTensor:
+        restore, (inputs, labels, where) = _flattened(function, inputs, labels=labels, where=where)
     values, weights, *shifts = _to_product(function, inputs, kernel, bias)
-    cap = 0.0
-    if soft_cap is not None:
-        cap = _to_attr("soft_cap", soft_cap, float(floats.tiny), float(floats.max), "above 0")
-    return native.linear_cross_entropy.on(values.dtype)(
+    smoothing = _arguments.to_number(function, "label_smoothing", label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(
+            f"{function}: label_smoothing is {smoothing}. Pass a constant from 0 to 1."
+        )
+    losses = native.linear_cross_entropy.on(values.dtype)(
         values,
         weights,
         *shifts,
         labels=_to_labels(labels, values),
         where=None if where is None else to_mask(function, "where", where),
         transpose_kernel=bool(transpose_kernel),
-        label_smoothing=_to_attr("label_smoothing", label_smoothing, 0, 1, "from 0 to 1"),
-        soft_cap=cap,
+        label_smoothing=float(np.float32(smoothing)),
+        soft_cap=_arguments.to_cap(function, soft_cap),
         name=name,
     ).losses
+    return restore(losses) if restore else losses

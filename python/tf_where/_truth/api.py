@@ -3,14 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _operands, _tf_private
+from tf_where._core import _operands, _ragged, _tf_private
 from tf_where._core._literals import Kind, Literal, classify, kind_of_dtype
 from tf_where._core._types import TensorLike
 from tf_where._truth import native
 
 
-def to_condition(function: str, argument: str, value: TensorLike) -> tf.Tensor:
-    """Converts numbers of any dtype to a bool tensor, ragged if they are."""
+def _to_bools(function: str, argument: str, value: TensorLike) -> tf.Tensor:
     operand = classify(value, function, argument)
     is_literal = isinstance(operand, Literal)
     if not is_literal and operand.dtype is tf.bool:
@@ -30,6 +29,13 @@ def to_condition(function: str, argument: str, value: TensorLike) -> tf.Tensor:
     return is_nonzero(operand)
 
 
+def to_condition(function: str, argument: str, value: TensorLike) -> tf.Tensor:
+    """Converts numbers of any dtype to a bool tensor, ragged if they or their lists are."""
+    if isinstance(value, list | tuple | np.ndarray):
+        return _ragged.to_tensor(lambda each: _to_bools(function, argument, each), value)
+    return _to_bools(function, argument, value)
+
+
 def to_mask(function: str, argument: str, value: TensorLike) -> tf.Tensor:
     """`to_condition`, for a function that takes no ragged tensor."""
-    return _operands.require_dense(function, argument, to_condition(function, argument, value))
+    return _operands.require_dense(function, argument, _to_bools(function, argument, value))

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_where._core import _public
+from tf_where._core import _arguments, _public
 
 # Where a function for a lazy branch may come from, besides what Keras can save by itself.
 _MODULES = {"math": tf.math, "nn": tf.nn}
@@ -108,5 +108,6 @@ def call(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs.append(value)
         return _Input(len(inputs) - 1)
 
+    _arguments.require_nest(function, "an argument", (args, kwargs))
     arguments = tf.nest.map_structure(placed, (args, kwargs))
     return Call(function, arguments, name=kwargs.get("name"))(inputs)

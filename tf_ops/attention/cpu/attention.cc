@@ -38,19 +38,31 @@ void AttendAs(const AttentionArgs& args, const Workers& workers) {
 
 }  // namespace
 
-void Attend(const AttentionArgs& args, const Workers& workers) {
-  const bool is_empty = args.value_depth == 0 ||
+bool Attend(const AttentionArgs& args, const Workers& workers) {
+  bool has_tails = false;
+  bool has_queries = !args.is_ragged;
+  for (int64_t b = 0; args.is_ragged && b < args.sides[kBatch]; ++b) {
+    for (const ScoreDim side : {kQueries, kKeys}) {
+      const RowSplits splits = args.SplitsOf(side, b);
+      const int64_t end = splits.starts[splits.rows];
+      if (end > args.sides[side] || !splits.Cover(end)) return false;
+      has_tails = has_tails || end < args.sides[side];
+      has_queries = has_queries || (side == kQueries && end > 0);
+    }
+  }
+  const bool is_empty = !has_queries || args.value_depth == 0 ||
                         std::count(args.sides, args.sides + kScoreDims, 0) > 0;
   // A softmax does not change if all of its scores move by the same amount.
   const bool has_no_effect =
       args.Is(AttentionPass::kBiasGradient) && args.bias[0].strides[kKeys] == 0;
-  if (is_empty || has_no_effect) {
-    SetResultsZero(args);
-  } else if (args.float_type() == FloatType::kFloat64) {
+  if (is_empty || has_no_effect || has_tails) SetResultsZero(args);
+  if (is_empty || has_no_effect) return true;
+  if (args.float_type() == FloatType::kFloat64) {
     AttendAs<double>(args, workers);
   } else {
     AttendAs<float>(args, workers);
   }
+  return true;
 }
 
 }  // namespace tf_where::cpu

@@ -7,7 +7,8 @@
 namespace tf_where::cpu {
 
 // Runs the pass that `args` names. Results do not depend on the threads.
-void Attend(const AttentionArgs& args, const Workers& workers);
+// False if row splits are invalid. They may end early, and leave zeros.
+bool Attend(const AttentionArgs& args, const Workers& workers);
 
 // The passes, in S, for arguments that have at least one score and one value.
 template <typename S>

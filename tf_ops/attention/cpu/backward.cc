@@ -24,7 +24,8 @@ class KeySums {
   KeySums(const Context<S>& context, void* result, int64_t depth)
       : context_(context),
         result_(result),
-        rows_(context.blocks.series() * context.args.sides[kKeys]),
+        rows_(context.args.sides[kBatch] * context.args.kv_heads *
+              context.args.sides[kKeys]),
         depth_(depth),
         sums_(static_cast<S*>(result)) {
     if (context.width < int64_t{sizeof(S)}) {
@@ -187,20 +188,21 @@ void AttendBackward(const AttentionArgs& args, const Workers& workers) {
                                                   workers.memory);
   // A few series advance side by side. With two for each thread a block seldom
   // waits for its turn, and their keys still stay in the cache.
-  const int64_t abreast =
-      std::min<int64_t>(blocks.series(), int64_t{2} * workers.threads);
+  const int64_t abreast = int64_t{2} * workers.threads;
   ParallelTasks(
       workers, blocks.count(), 2 * context.BlockCost(), [&](TaskQueue& tasks) {
         Differentiator<S> differentiator(context, means, dkey, dvalue);
         while (const auto task = tasks.Next()) {
-          const int64_t first =
-              *task / (abreast * blocks.per_series()) * abreast;
-          const int64_t width = std::min(abreast, blocks.series() - first);
-          const int64_t rest = *task - first * blocks.per_series();
+          const Blocks::Run run = blocks.RunOf(*task);
+          const int64_t index = *task - run.first_block;
+          const int64_t first = index / (abreast * run.per_series) * abreast;
+          const int64_t width = std::min(abreast, run.series - first);
+          const int64_t rest = index - first * run.per_series;
           const Turn turn(rest < width ? nullptr : &progress[*task - width],
                           &progress[*task]);
-          differentiator.Run(blocks.At(first + rest % width, rest / width),
-                             turn);
+          differentiator.Run(
+              blocks.At(run.first_series + first + rest % width, rest / width),
+              turn);
         }
       });
   dkey.Finish();

@@ -104,7 +104,7 @@ void AttendBackwardToBias(const AttentionArgs& args, const Workers& workers) {
       const auto heads = cuts[kHeads].Take(*task);
       const auto batch = cuts[kBatch].Take(*task);
       const auto block_at = [&](int64_t b, int64_t head, int64_t query) {
-        return Block{b,
+        return Block{args.SequenceAt(b),
                      head / args.group(),
                      head,
                      query,

@@ -28,8 +28,7 @@ struct Context {
            row * size * width;
   }
   int64_t KeyRow(const Block& block, int64_t key) const {
-    return (block.batch * args.sides[kKeys] + key) * args.kv_heads +
-           block.kv_head;
+    return (block.sequence.first_key + key) * args.kv_heads + block.kv_head;
   }
 
   // A block's rows in a tensor of the shape [batch, queries, heads, size].
@@ -43,7 +42,7 @@ struct Context {
   Prefetcher::Rows TileOf(const Block& block, int64_t tile, const void* tensor,
                           int64_t bytes) const {
     const int64_t count =
-        std::min(kTileKeys, args.sides[kKeys] - tile * kTileKeys);
+        std::min(kTileKeys, block.sequence.keys - tile * kTileKeys);
     if (count <= 0) return {};
     return {static_cast<const uint8_t*>(tensor) +
                 KeyRow(block, tile * kTileKeys) * bytes,
@@ -65,7 +64,7 @@ struct Context {
   // be moved in that time.
   int64_t BlockCost() const {
     const bool has_window = args.left >= 0 && args.right >= 0;
-    const int64_t keys = args.sides[kKeys];
+    const int64_t keys = std::max<int64_t>(1, blocks.mean_keys());
     const int64_t seen = has_window
                              ? std::min(keys, args.left) +
                                    std::min(keys, args.right) + kBlockQueries
@@ -79,12 +78,13 @@ struct Context {
   const int64_t width = WidthOf(args.float_type());
   const AttentionLoops<S> loops = ChooseAttentionLoops<S>(args.float_type());
   const TransposeFn transpose = ChooseTranspose(sizeof(S));
-  const Blocks blocks{args};
+  const Blocks blocks{args, workers.memory};
   const Visibility visibility{args, workers.memory};
   // Decoding takes as long as reading the keys. So it takes all heads through
   // one tile before the next, which reads each page once.
   const bool visits_heads_in_turn =
-      args.Is(AttentionPass::kForward) && args.sides[kQueries] <= kFewQueries &&
+      args.Is(AttentionPass::kForward) && !args.is_ragged &&
+      args.sides[kQueries] <= kFewQueries &&
       blocks.count() > args.sides[kBatch] && args.sides[kKeys] > kTileKeys;
   const S boost = static_cast<S>(BoostFor(args.drop_below));
 };

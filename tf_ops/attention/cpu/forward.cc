@@ -201,7 +201,7 @@ void AttendForward(const AttentionArgs& args, const Workers& workers) {
       context.visits_heads_in_turn ? count / args.sides[kBatch] : 1;
   const int64_t parts =
       std::max<int64_t>(1, std::min(2 * Blocks::kEnoughTasks / (count / bundle),
-                                    args.sides[kKeys] / kPartKeys));
+                                    context.blocks.mean_keys() / kPartKeys));
   if (bundle > 1 || (parts > 1 && count < Blocks::kEnoughTasks))
     return ForwardByParts(context, bundle, parts);
   ForwardByBlocks(context);

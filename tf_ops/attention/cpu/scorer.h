@@ -126,12 +126,13 @@ class Scorer {
   bool has_few_queries() const { return block_.lanes <= kFewQueries; }
 
  private:
-  // Of this batch row: stream 0 is for its keys, and one follows for each head.
+  // Of this sequence: stream 0 is for its keys, and one follows for each head.
   uint64_t Seed(int64_t stream) const {
-    const int64_t share = args_.sides[kBatch] / args_.seeds;
-    const int64_t* pair = args_.seed + block_.batch / share * 2;
-    return Mix(Mix(Mix(Mix(0, pair[0]), pair[1]), block_.batch % share),
-               stream);
+    const int64_t share = args_.sequences() / args_.seeds;
+    const int64_t* pair = args_.seed + block_.sequence.index / share * 2;
+    return Mix(
+        Mix(Mix(Mix(0, pair[0]), pair[1]), block_.sequence.index % share),
+        stream);
   }
 
   // Only a gradient multiplies the keys by the pairs.

@@ -33,10 +33,11 @@ Visibility::Visibility(const AttentionArgs& args,
   }
 }
 
-Visibility::Band Visibility::BandOf(int64_t batch) const {
-  const int64_t least = -args_.sides[kQueries];
-  const int64_t most = args_.sides[kKeys];
-  const int64_t offset = args_.offsets > 0 ? args_.query_offsets[batch] : 0;
+Visibility::Band Visibility::BandOf(const Sequence& sequence) const {
+  const int64_t least = -sequence.queries;
+  const int64_t most = sequence.keys;
+  const int64_t offset =
+      args_.offsets > 0 ? args_.query_offsets[sequence.index] : 0;
   const auto at = [&](int64_t distance) {
     int64_t sum = 0;
     if (__builtin_add_overflow(offset, distance, &sum))
@@ -49,16 +50,16 @@ Visibility::Band Visibility::BandOf(int64_t batch) const {
 
 TileRange Visibility::TilesOf(const Block& block) const {
   const int64_t last = block.query_of(block.lanes - 1);
-  const Band band = BandOf(block.batch);
-  TileRange range = {
-      std::max<int64_t>(0, block.query + band.first) / kTileKeys,
-      std::min(tiles_, (last + band.last + kTileKeys) / kTileKeys)};
+  const Band band = BandOf(block.sequence);
+  TileRange range = {std::max<int64_t>(0, block.query + band.first) / kTileKeys,
+                     std::min(CeilDiv(block.sequence.keys, kTileKeys),
+                              (last + band.last + kTileKeys) / kTileKeys)};
   if (args_.key_ids == nullptr) return range;
-  const IdRange own = RangeOf(
-      args_.query_ids + block.batch * args_.sides[kQueries] + block.query,
-      last - block.query + 1);
+  const IdRange own =
+      RangeOf(args_.query_ids + block.sequence.first_query + block.query,
+              last - block.query + 1);
   const auto is_apart = [&](int64_t tile) {
-    const IdRange& ids = tile_ids_[block.batch * tiles_ + tile];
+    const IdRange& ids = tile_ids_[block.sequence.index * tiles_ + tile];
     return ids.second < own.first || own.second < ids.first;
   };
   while (range.first < range.end && is_apart(range.first)) ++range.first;
@@ -75,8 +76,8 @@ uint64_t Visibility::MaskBits(const Broadcast& mask, int64_t offset,
 
 void Visibility::KeepSegments(const Block& block, int64_t key, int64_t size,
                               uint64_t* visible) const {
-  const int64_t* own = args_.query_ids + block.batch * args_.sides[kQueries];
-  const int64_t* ids = args_.key_ids + block.batch * args_.sides[kKeys] + key;
+  const int64_t* own = args_.query_ids + block.sequence.first_query;
+  const int64_t* ids = args_.key_ids + block.sequence.first_key + key;
   uint64_t same = 0;
   for (int64_t i = 0; i < block.lanes; ++i) {
     const int64_t id = own[block.query_of(i)];
@@ -91,7 +92,7 @@ void Visibility::KeepSegments(const Block& block, int64_t key, int64_t size,
 uint64_t Visibility::Find(const Block& block, int64_t tile,
                           uint64_t* visible) const {
   const int64_t key = tile * kTileKeys;
-  const int64_t size = std::min(kTileKeys, args_.sides[kKeys] - key);
+  const int64_t size = std::min(kTileKeys, block.sequence.keys - key);
   // What is the same for all lanes comes first, as it often hides the tile.
   uint64_t shared = LowBits(size);
   for (const Broadcast& mask : args_.mask) {
@@ -100,7 +101,7 @@ uint64_t Visibility::Find(const Block& block, int64_t tile,
   }
   if (shared == 0) return 0;
 
-  const Band band = BandOf(block.batch);
+  const Band band = BandOf(block.sequence);
   const auto window = [&](int64_t lane) {
     const int64_t place = block.query_of(lane) - key;
     return LowBits(place + band.last + 1) & ~LowBits(place + band.first);

@@ -33,14 +33,14 @@ class Visibility {
  private:
   // The least and the greatest of some segment ids.
   using IdRange = std::pair<int64_t, int64_t>;
-  // Query i of a batch row may see the keys from i + first to i + last. Both
+  // Query i of a sequence may see the keys from i + first to i + last. Both
   // are cut, so that no sum with an index overflows.
   struct Band {
     int64_t first;
     int64_t last;
   };
 
-  Band BandOf(int64_t batch) const;
+  Band BandOf(const Sequence& sequence) const;
   uint64_t MaskBits(const Broadcast& mask, int64_t offset, int64_t size) const;
   void KeepSegments(const Block& block, int64_t key, int64_t size,
                     uint64_t* visible) const;

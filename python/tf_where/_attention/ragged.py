@@ -1,0 +1,71 @@
+"""Ragged queries or keys, as one batch row that row splits cut up."""
+
+import tensorflow as tf
+
+from tf_where._attention import masks
+from tf_where._attention.problem import FUNCTION, LAYOUT, Problem
+from tf_where._core import _checks, _operands, _ragged, _shapes
+from tf_where._core._types import TensorLike
+
+
+def _flat(argument: str, tensor: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The tokens, and their row splits."""
+    if tensor.shape.rank not in (4, None):
+        _checks.fail(f"{FUNCTION}: {argument} has shape {tensor.shape}. {LAYOUT}")
+    if isinstance(tensor, tf.RaggedTensor):
+        tensor = _ragged.with_dense_end(FUNCTION, argument, tensor, 2)
+        return tensor.values, _ragged.splits_of(tensor)
+    tensor = masks.with_rank_4(tensor)
+    splits = _shapes.indices(_shapes.dim(tensor, 0) + 1) * _shapes.dim(tensor, 1)
+    return _shapes.merge_leading(tensor, 2), splits
+
+
+class Sequences:
+    """The inputs, of which one at least is ragged.
+
+    Attributes:
+        inputs: The flat values of each, as a batch of one.
+    """
+
+    def __init__(self, given: dict[str, TensorLike], **refused: object) -> None:
+        for argument, value in refused.items():
+            if value is not None:
+                raise ValueError(
+                    f"{FUNCTION}: {argument} does not apply to ragged inputs. Remove tokens with "
+                    "boolean_mask, or pass dense tensors, such as those from to_tensor()."
+                )
+        self._query = given["query"]
+        dtype = next(each.dtype for each in given.values() if isinstance(each, tf.RaggedTensor))
+        (query, self._of_queries), (key, of_keys), (value, of_values) = (
+            _flat(
+                argument,
+                each
+                if isinstance(each, tf.RaggedTensor)
+                else _operands.to_dtype(FUNCTION, argument, each, dtype),
+            )
+            for argument, each in given.items()
+        )
+        message = f"{FUNCTION}: the rows of value do not match those of key."
+        of_keys = _ragged.matched(message, of_values, of_keys, of_keys)
+        counts = [_shapes.dim(each, 0) - 1 for each in (self._of_queries, of_keys)]
+        message = f"{FUNCTION}: query and key differ in their numbers of rows:"
+        self._of_keys = _checks.ensure(_shapes.are_equal(*counts), message, of_keys, *counts)
+        self.inputs = [tf.expand_dims(each, 0) for each in (query, key, value)]
+
+    def cut(self, p: Problem, query_offset: TensorLike) -> Problem:
+        """The problem of `inputs`, in which no query sees another row."""
+        offsets = masks.to_offsets(query_offset, _shapes.dim(self._of_queries, 0) - 1)
+        return p._replace(
+            segment_ids=[tf.expand_dims(each, 0) for each in (self._of_queries, self._of_keys)],
+            offsets=[tf.expand_dims(each, 0) for each in offsets if max(p.left, p.right) >= 0],
+            is_ragged=True,
+        )
+
+    def restored(self, result: tf.Tensor) -> tf.Tensor:
+        """In the rows of the query."""
+        result = tf.squeeze(result, 0)
+        if isinstance(self._query, tf.RaggedTensor):
+            return self._query.with_values(result)
+        query = _operands.to_tensor(FUNCTION, "query", self._query)
+        leading = [_shapes.dim(query, axis) for axis in (0, 1)]
+        return _shapes.reshape(result, [*leading, *_shapes.sides_of(result)[1:]])
