@@ -32,7 +32,7 @@ def in_tensorflow(
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             result = function(*inputs, *others)
-        return [result, *tape.gradient(result, inputs, grad)]
+        return [result, *map(tf.convert_to_tensor, tape.gradient(result, inputs, grad))]
 
     traced = tf.function(step, jit_compile=jit, autograph=False)
     arguments = [list(map(tf.constant, each)) for each in (inputs, others)]

@@ -34,6 +34,12 @@ def mean_at_least(measure: str, goal: float, gains: Iterable[float]) -> list[str
     return target(measure, f"mean {goal}x or more", spread(gains), geometric_mean(gains) >= goal)
 
 
+def worst_at_least(measure: str, goal: float, gains: Iterable[float]) -> list[str]:
+    """A row for speed-ups on several workloads, whose least has a target."""
+    gains = list(gains)
+    return target(measure, f"worst {goal}x or more", spread(gains), min(gains) >= goal)
+
+
 def worst_at_most(measure: str, goal: float, ratios: Iterable[float]) -> list[str]:
     """A row for ratios of times on several workloads, whose largest has a target."""
     ratios = list(ratios)

@@ -14,6 +14,7 @@ def results(x):
     return {
         "ragged_sum": sums,
         "ragged_sum_gradient": tape.gradient(sums, x),
+        "ragged_mask": tw.boolean_mask(rows, rows > 0).row_splits,
         "ragged_argmax": tw.argmax(rows, 1),
         "reduce_max": greatest,
         "reduce_max_gradient": tape.gradient(greatest, x),

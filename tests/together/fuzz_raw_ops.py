@@ -22,6 +22,8 @@ def random_tensor(rng, arg, dtype, common):
         return tf.constant(rng.choice(INTEGERS, rng.choice([0, 1, 1, 1, 2])), tf.int64)
     if arg.name == "row_splits" and rng.random() < 0.7:
         return tf.constant([0, rng.choice(INTEGERS), *common[:1]], tf.int64)
+    if arg.name == "mask" and rng.random() < 0.1:
+        return tf.ones(common[:1], dtype)
     odd = [int(side) for side in rng.choice([0, 1, 2, 3], rng.integers(4))]
     is_scalar = arg.name in ("size", "count", "fill_value")
     choices = [[]] * 6 + [odd] if is_scalar else [common, common, common[:1], odd, [0, 2**40]]

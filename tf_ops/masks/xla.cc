@@ -192,6 +192,28 @@ class MaskLowering : public Lowering {
   MaskAttrs attrs_;
 };
 
+class SplitsLowering : public Lowering {
+ public:
+  using Lowering::Lowering;
+
+  static constexpr bool kHasDtype = false;
+
+  void Compile(XlaOpKernelContext* ctx) override {
+    const Dims mask = DimsOf(ctx->Input(0));
+    const Dims splits = DimsOf(ctx->Input(1));
+    OP_REQUIRES(ctx, mask.size() == 1 && splits.size() == 1,
+                absl::InvalidArgumentError(
+                    "tf_where: pass the mask and its row splits as vectors."));
+    const std::vector<xla::XlaOp> counts = CallHandler(
+        kSplitsHandler,
+        {WithoutSizes(ctx->Input(0)), WithoutSizes(ctx->Input(1))},
+        {{xla::S64, BoundsOf(splits)}}, {mask[0].bound, splits[0].bound});
+    ctx->SetOutput(0, WithSizes(counts[0], splits));
+  }
+};
+
+const XlaLowering<SplitsLowering> kMaskSplits("TfWhere>RaggedMaskSplits",
+                                              Target::kCpuOnly);
 const XlaLowering<MaskLowering<MaskOp::kArgwhere>> kArgwhere("TfWhere>Argwhere",
                                                              Target::kCpuOnly,
                                                              {"size"});

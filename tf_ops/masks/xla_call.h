@@ -21,6 +21,8 @@ inline constexpr char kPackHandler[] = "tf_where_boolean_mask";
 inline constexpr char kUnpackHandler[] = "tf_where_boolean_unmask";
 inline constexpr char kUpdateHandler[] = "tf_where_boolean_update";
 inline constexpr char kCoordinatesHandler[] = "tf_where_coordinates";
+// This one has the op's own inputs and output, and their two lengths.
+inline constexpr char kSplitsHandler[] = "tf_where_ragged_mask_splits";
 
 inline constexpr int kMaskParameters = 6;
 

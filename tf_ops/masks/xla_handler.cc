@@ -94,6 +94,15 @@ absl::Status Coordinates(const HandlerCall& call) {
   });
 }
 
+absl::Status Splits(const HandlerCall& call) {
+  cpu::CountBeforeSplits(
+      static_cast<const uint8_t*>(call.operands[0]), call.parameters[0],
+      {static_cast<const int64_t*>(call.operands[1]), call.parameters[1] - 1},
+      static_cast<int64_t*>(call.results[0]));
+  return absl::OkStatus();
+}
+
+const Handler<Splits> kSplits(kSplitsHandler);
 const Handler<Pack> kPack(kPackHandler);
 const Handler<Unpack> kUnpack(kUnpackHandler);
 const Handler<Update> kUpdate(kUpdateHandler);

@@ -104,10 +104,12 @@ class Forms(Generic[_P, _R]):
 
     def on(self, dtype: tf.DType) -> Callable[_P, _R]:
         """The form that is to run on values of `dtype`, here and now."""
+        return self._native if self.runs_at_once(dtype) or self.runs_native(dtype) else self._stock
+
+    def runs_at_once(self, dtype: tf.DType) -> bool:
+        """Whether this is the usual eager call, which is native. It is fast to ask."""
         is_usual = id(dtype) in self._usual_dtypes and not _open_blocks
-        if is_usual and _tf_private.is_eager_on_a_lone_cpu():
-            return self._native
-        return self._native if self.runs_native(dtype) else self._stock
+        return is_usual and _tf_private.is_eager_on_a_lone_cpu()
 
     def runs_native(self, dtype: tf.DType) -> bool:
         """Whether that is the native one."""

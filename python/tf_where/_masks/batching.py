@@ -7,6 +7,7 @@ from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Size
 from tf_where._masks import native, padding
 from tf_where._select.native import select
+from tf_where._truth.stock import plain_bools
 
 
 def common_size(call: BatchedCall, index: int) -> Size | None:
@@ -93,3 +94,10 @@ def _batch_unmask(call: BatchedCall) -> list[Batched]:
         first = padding.resolve(axis, result)
         result = _refill(result, native.placed_rows(values, mask, count, first, batch_dims), fills)
     return [Batched(result)]
+
+
+@_tf_private.batching_rule("TfWhere>RaggedMaskSplits")
+def _batch_splits(call: BatchedCall) -> list[Batched]:
+    mask, splits = call.stacked(0), call.stacked(1)
+    counts = tf.pad(tf.cumsum(tf.cast(plain_bools(mask), tf.int64), 1), [[0, 0], [1, 0]])
+    return [Batched(tf.gather(counts, splits, batch_dims=1))]

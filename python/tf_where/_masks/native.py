@@ -63,6 +63,15 @@ def boolean_unmask(
     return ops.tf_where_boolean_unmask(values, mask, 0 if count is None else count, fill, **attrs)
 
 
+@twin_of(stock.selected_splits, OnGpu.NEVER)
+def selected_splits(mask: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+    """For each of the int64 row splits of a vector, how many entries before it are true."""
+    return ops.tf_where_ragged_mask_splits(mask, splits)
+
+
+tf.no_gradient("TfWhere>RaggedMaskSplits")
+
+
 def placed_rows(
     packed: tf.Tensor, mask: tf.Tensor, count: tf.Tensor | None, axis: Rank, batch_dims: int
 ) -> tf.Tensor:

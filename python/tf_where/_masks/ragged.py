@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from tf_where._core import _operands, _ragged, _shapes
 from tf_where._core._types import TensorLike
-from tf_where._masks import dense, layouts, update
-from tf_where._select.native import select
+from tf_where._masks import dense, layouts, native, update
+from tf_where._truth.stock import plain_bools
 
 
 def refuse(function: str, **is_given: bool) -> None:
@@ -37,22 +37,16 @@ def _index_dtype(*tensors: tf.Tensor) -> tf.DType:
     return next(each.row_splits.dtype for each in tensors if isinstance(each, tf.RaggedTensor))
 
 
-def _ones_and_zeros(mask: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """A plain cast would keep a bool's byte, which may be above 1."""
-    return select.on(dtype)(mask, tf.ones([], dtype), tf.zeros([], dtype), False)
-
-
 def _selected_splits(mask: tf.RaggedTensor) -> tf.Tensor:
     """The row splits of the true entries, for a mask of rank 2."""
-    ones = _ones_and_zeros(mask.values, mask.row_splits.dtype)
-    return tf.gather(tf.pad(tf.cumsum(ones), [[1, 0]]), mask.row_splits)
+    return native.selected_splits.on(tf.bool)(mask.values, _ragged.splits_of(mask))
 
 
 def _for_each_value(mask: tf.Tensor, rows: tf.RaggedTensor) -> tf.Tensor:
     """Repeats each row's entry of the mask for its values. Unlike `tf.repeat`, XLA compiles it."""
     length = _ragged.count_of(rows.values)
     # A running sum that rises where a selected row starts, and falls where it ends.
-    ones = _ones_and_zeros(mask, tf.int32)
+    ones = tf.cast(plain_bools(mask), tf.int32)
     steps = tf.pad(ones, [[0, 1]]) - tf.pad(ones, [[1, 0]])
     changes = tf.math.unsorted_segment_sum(steps, rows.row_splits, _shapes.as_sizes(length + 1))
     return tf.cumsum(changes[:-1]) > 0

@@ -20,6 +20,11 @@ def _ones_and_zeros(mask: tf.Tensor, shape: Sizes) -> tf.Tensor:
     return tf.cast(plain_bools(_shapes.reshape(mask, shape)), tf.int64)
 
 
+def selected_splits(mask: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+    """For each of the int64 row splits of a vector, how many entries before it are true."""
+    return tf.gather(tf.pad(tf.cumsum(tf.cast(plain_bools(mask), tf.int64)), [[1, 0]]), splits)
+
+
 def _all_positions(mask: tf.Tensor) -> tf.Tensor:
     """The true positions of the flattened mask."""
     if _tf_private.is_tracing_for_xla():

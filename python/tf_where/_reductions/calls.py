@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -40,7 +41,7 @@ _FOR_EMPTY_ROWS: dict[str, Callable[[tf.DType], float]] = {
 }
 
 
-def is_plain(reduction: str, values: TensorLike, axis: AxesLike) -> bool:
+def is_plain(reduction: str, values: Any, axis: AxesLike) -> bool:
     """Whether a call with no mask and no fill is left to TensorFlow's function.
 
     That is slow along the rows of a ragged tensor, if it takes one at all.
@@ -59,7 +60,8 @@ def _operands_of(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     function = function_of(reduction)
     dtypes, kinds = _DTYPES[reduction]
-    x, to_bools = values, to_condition
+    x: tf.Tensor = values
+    to_bools = to_condition
     if type(values) is not tf.RaggedTensor:
         x = _operands.to_tensor(function, argument, values, takes_integers=tf.int32 in dtypes)
         to_bools = to_mask
@@ -145,6 +147,7 @@ def position(
         if isinstance(axes, Rows):
             length = tf.reduce_max(tf.pad(axes.splits[1:] - axes.splits[:-1], [[1, 0]]))
         else:
+            assert axes is not None
             length = _shapes.dim(
                 x, axes[0] if isinstance(axes, tuple) else tf.cast(axes[0], tf.int32)
             )

@@ -82,13 +82,18 @@ def _set_static_shapes(
 
 def _find_directly(x: Any, axis: object, is_sorted: bool, equal_nan: bool) -> Unique | None:
     """For an eager call with no size. Checks and reshapes would take most of a small one's time."""
-    if type(x) is not EagerTensor or id(x.dtype) not in _DTYPE_IDS or not tf.executing_eagerly():
+    if type(x) is not EagerTensor or id(dtype := x.dtype) not in _DTYPE_IDS:
+        return None
+    rank = x.ndim
+    if rank == 1 and axis is None and native.unique_elements.runs_at_once(dtype):
+        return native.of_eager_vector(x, is_sorted, equal_nan)
+    if not tf.executing_eagerly():
         return None
     axis = None if axis is None else _arguments.to_axis("unique", axis)
-    if x.ndim == 1 and axis in (None, 0):
-        find = native.unique_elements.on(x.dtype)
-    elif x.ndim == 2 and axis == 0:
-        find = native.unique_rows.on(x.dtype)
+    if rank == 1 and axis in (None, 0):
+        find = native.unique_elements.on(dtype)
+    elif rank == 2 and axis == 0:
+        find = native.unique_rows.on(dtype)
     elif axis is None:
         flat = _find_directly(tf.reshape(x, [-1]), None, is_sorted, equal_nan)
         return flat and flat._replace(inverse_indices=tf.reshape(flat.inverse_indices, x.shape))

@@ -1,5 +1,7 @@
 """`unique` on its native op, with its gradient and batching rule."""
 
+import functools
+
 import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private
@@ -8,6 +10,7 @@ from tf_where._core._library import ops, size_input
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients, Size
 from tf_where._masks.batching import common_size
+from tf_where._results import Unique
 from tf_where._unique import stock
 
 
@@ -29,6 +32,19 @@ def unique_elements(
     return list(
         ops.tf_where_unique_rows(rows, size_input(size), padded, is_sorted, equal_nan, True)
     )
+
+
+@functools.cache
+def _no_size() -> tf.Tensor:
+    return tf.constant(0, tf.int64)
+
+
+def of_eager_vector(x: tf.Tensor, is_sorted: bool, equal_nan: bool) -> Unique:
+    """For a call that `runs_at_once`. A small one spends a third of its time in Python."""
+    indices, inverse, counts, count, values = ops.tf_where_unique_rows(
+        x, _no_size(), False, is_sorted, equal_nan, True
+    )
+    return Unique(values, indices, inverse, counts, count)
 
 
 @tf.RegisterGradient("TfWhere>UniqueRows")

@@ -27,6 +27,20 @@ struct Constants {
 // or a fill, and the other input is not read.
 BlendFn ChooseBlend(int width, Constants constants, Stores stores);
 
+// A blend of rows that each hold a cache line or more. The inputs are in the
+// order of `Constants`, and those are constant within a row.
+struct BlendRows {
+  const uint8_t* inputs[3];
+  int64_t strides[3];  // From row to row, in bytes.
+  uint8_t* out;
+  int64_t rows;
+  int64_t size;
+};
+using BlendRowsFn = void (*)(const BlendRows& blend);
+
+// It never branches on a condition, which would cost more than a short row.
+BlendRowsFn ChooseBlendRows(int width, Constants constants);
+
 }  // namespace tf_where::cpu
 
 #endif  // TF_OPS_COMMON_CPU_BLEND_H_

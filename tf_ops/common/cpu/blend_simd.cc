@@ -218,6 +218,56 @@ BlendFn FindBlend(int width, Constants constants, Stores stores) {
   });
 }
 
+template <int kWidth, bool kConstantCondition, bool kConstantX, bool kConstantY>
+void BlendEachRow(const BlendRows& blend) {
+  const hn::ScalableTag<uint8_t> bytes;
+  const int64_t lanes = static_cast<int64_t>(hn::Lanes(bytes)) / kWidth;
+  const BlendRows own = blend;  // No store can change a local copy.
+  const int64_t last = own.size - lanes;
+  for (int64_t row = 0; row < own.rows; ++row) {
+    const uint8_t* condition = own.inputs[0] + row * own.strides[0];
+    const uint8_t* choices[] = {own.inputs[2] + row * own.strides[2],
+                                own.inputs[1] + row * own.strides[1]};
+    constexpr bool kCopies = kConstantCondition && kConstantX == kConstantY;
+    const CopySource<kWidth, kConstantX> x{Input<kWidth, kConstantX>(
+        choices[!kCopies || *condition != 0 ? 1 : 0])};
+    const CopySource<kWidth, kConstantY> y{
+        Input<kWidth, kConstantY>(choices[0])};
+    uint8_t* out = own.out + row * own.size * kWidth;
+    const Tag<kWidth> d;
+    const auto is_false = hn::Eq(hn::Set(d, *condition), hn::Zero(d));
+    const auto write = [&](int64_t i) HWY_ATTR {
+      const auto takes_y =
+          kConstantCondition ? is_false : LoadIsFalse<kWidth>(condition + i);
+      const auto values =
+          kCopies ? x.Load(i) : hn::IfThenElse(takes_y, y.Load(i), x.Load(i));
+      hn::StoreU(hn::BitCast(bytes, values), bytes, out + i * kWidth);
+    };
+    // The stores between the first and the last cross no cache line.
+    write(0);
+    const auto skew =
+        static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / kWidth % lanes);
+    HWY_UNROLL(2)
+    for (int64_t i = lanes - skew; i < last; i += lanes) write(i);
+    write(last);
+  }
+}
+
+BlendRowsFn FindBlendRows(int width, Constants constants) {
+  return WithWidth(width, [=](auto w) {
+    static constexpr BlendRowsFn kBlends[2][2][2] = {
+        {{BlendEachRow<w(), false, false, false>,
+          BlendEachRow<w(), false, false, true>},
+         {BlendEachRow<w(), false, true, false>,
+          BlendEachRow<w(), false, true, true>}},
+        {{BlendEachRow<w(), true, false, false>,
+          BlendEachRow<w(), true, false, true>},
+         {BlendEachRow<w(), true, true, false>,
+          BlendEachRow<w(), true, true, true>}}};
+    return kBlends[constants.condition][constants.x][constants.y];
+  });
+}
+
 }  // namespace
 }  // namespace tf_where::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -227,6 +277,10 @@ namespace tf_where::cpu {
 
 BlendFn ChooseBlend(int width, Constants constants, Stores stores) {
   return TF_WHERE_CHOOSE_SIMD(FindBlend)(width, constants, stores);
+}
+
+BlendRowsFn ChooseBlendRows(int width, Constants constants) {
+  return TF_WHERE_CHOOSE_SIMD(FindBlendRows)(width, constants);
 }
 
 }  // namespace tf_where::cpu

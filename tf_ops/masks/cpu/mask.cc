@@ -67,6 +67,15 @@ void CountMask(const MaskArgs& args, const Workers& workers) {
   MaskShards(args).Count(workers);
 }
 
+void CountBeforeSplits(const uint8_t* mask, int64_t length,
+                       const RowSplits& splits, int64_t* counts) {
+  for (int64_t i = 0, begin = 0, count = 0; i <= splits.rows; ++i) {
+    const int64_t end = std::clamp(splits.starts[i], begin, length);
+    counts[i] = count += CountTrue(mask + begin, end - begin);
+    begin = end;
+  }
+}
+
 void PackRows(const MaskArgs& args, const MoveArgs& move, const RowLoops& loops,
               const Workers& workers) {
   const auto* dense = static_cast<const uint8_t*>(move.from);

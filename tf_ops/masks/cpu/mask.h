@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tf_ops/common/cpu/parallel.h"
+#include "tf_ops/common/row_splits.h"
 #include "tf_ops/masks/args.h"
 #include "tf_ops/masks/cpu/rows.h"
 
@@ -12,6 +13,11 @@ namespace tf_where::cpu {
 // These two ignore `size`, which may depend on the counts.
 int64_t MaskScratchBytes(const MaskArgs& args);
 void CountMask(const MaskArgs& args, const Workers& workers);
+
+// For each split, the true entries before it. A split that falls or lies past
+// `length`, as XLA's padding may, is clamped.
+void CountBeforeSplits(const uint8_t* mask, int64_t length,
+                       const RowSplits& splits, int64_t* counts);
 
 // The rest run after CountMask, and need a result that is not empty.
 

@@ -70,7 +70,7 @@ void Layout::ChooseTile(int64_t widest) {
     kind_ = Kind::kShortSlices;
     tile_.across =
         PartOf(across, std::min(2 * kSmallTile / block, kUsualColumns / inner));
-  } else if (inner >= kPadding) {
+  } else if (inner >= kMaxRows || (inner >= kPadding && along <= kShortSlice)) {
     kind_ = Kind::kColumns;
     // A narrower tile pays if it holds whole slices, which are then read once.
     if (along <= kShortSlice) widest = std::min(widest, kTileElements / along);

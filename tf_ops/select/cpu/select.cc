@@ -14,10 +14,70 @@ namespace {
 constexpr int64_t kMaxBlockBytes = int64_t{32} << 10;
 // Inputs of this size do not stay in the L2 cache.
 constexpr int64_t kUncachedBytes = int64_t{1} << 20;
+// Rows from a cache line up to this size are too long to gain from expanding
+// the operands, and too short for a call each. Several make one block.
+constexpr int64_t kMediumRowBytes = 2048;
+constexpr int64_t kLeastBlockBytes = 512;
+constexpr int64_t kRowsBlockBytes = 8192;
+
+bool HasMediumRows(const SelectArgs& args) {
+  const BroadcastPlan& plan = args.plan;
+  const int64_t row = plan.inner_extent() * args.width;
+  return plan.rank > 1 && row >= kCacheLine && row < kMediumRowBytes &&
+         row * plan.extents[plan.rank - 2] >= kLeastBlockBytes;
+}
+
+void SelectMediumRows(const SelectArgs& args, const Workers& workers) {
+  const BroadcastPlan& plan = args.plan;
+  const int width = args.width;
+  const int dim = plan.rank - 2;
+  const int64_t size = plan.inner_extent();
+  const Tiling tiling = {
+      dim, std::min(plan.extents[dim], kRowsBlockBytes / (size * width)), size};
+  const BlockGrid grid(plan, tiling);
+  const auto is_constant = [&](int operand) {
+    return !plan.Varies(operand, dim + 1);
+  };
+  const BlendRowsFn blend = ChooseBlendRows(
+      width, {is_constant(kCondition), is_constant(kX), is_constant(kY)});
+  const int64_t read =
+      plan.sizes[kCondition] + (plan.sizes[kX] + plan.sizes[kY]) * width;
+  const int64_t written = plan.size * width;
+  PreferHugePages(args.out, written);
+  const bool streams =
+      args.out != args.x && args.out != args.y &&
+      ChooseStores(read, written, tiling.block_size() * width) ==
+          Stores::kStreamed;
+  const BlendFn copy =
+      ChooseBlend(width, {true, false, false}, Stores::kStreamed);
+
+  const auto run = [&](int64_t begin, int64_t end) {
+    static constexpr uint8_t kTrue = 1;
+    alignas(kCacheLine) uint8_t buffer[kRowsBlockBytes];
+    const void* data[] = {args.condition, args.x, args.y};
+    BlockCursor block(grid, begin);
+    for (int64_t b = begin; b < end; ++b, block.Next()) {
+      uint8_t* out =
+          static_cast<uint8_t*>(args.out) + block.result_offset() * width;
+      BlendRows rows = {{}, {}, streams ? buffer : out, block.steps(), size};
+      for (int i = 0; i < kOperands; ++i) {
+        const int64_t bytes = i == kCondition ? 1 : width;
+        rows.inputs[i] =
+            static_cast<const uint8_t*>(data[i]) + block.offset(i) * bytes;
+        rows.strides[i] = plan.strides[i][dim] * bytes;
+      }
+      blend(rows);
+      if (streams) copy(&kTrue, buffer, buffer, out, block.size(), nullptr);
+    }
+    if (streams) FinishStores(Stores::kStreamed);
+  };
+  ParallelFor(workers, grid.count(), (read + written) / grid.count(), run);
+}
 
 }  // namespace
 
 void Select(const SelectArgs& args, const Workers& workers) {
+  if (HasMediumRows(args)) return SelectMediumRows(args, workers);
   const BroadcastPlan& plan = args.plan;
   const int width = args.width;
   const Tiling tiling = Tiling::Choose(plan, width, kMaxBlockBytes / width);

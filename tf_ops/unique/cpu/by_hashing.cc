@@ -43,7 +43,20 @@ class Solver {
   }
   bool can_write_in_place() const { return is_exact() && !matrix_.sorted; }
 
+  bool GroupCloseKeys() {
+    constexpr int64_t kSample = 64;
+    uint64_t* keys = matrix_.words();
+    const int64_t sample = std::min(kSample, matrix_.length);
+    matrix_.rows.FirstKeys(0, sample, keys);
+    if (!MayBeClose(keys, sample, matrix_.length)) return false;
+    matrix_.rows.FirstKeys(sample, matrix_.length, keys);
+    return TryToNumberCloseKeys(
+        keys, matrix_.length, [&](int64_t count) { return Place(count); },
+        workers_);
+  }
+
   void Group(const Hasher& hasher) {
+    if (is_exact() && GroupCloseKeys()) return;
     uint64_t* hashes = matrix_.words();
     const auto hash = [&](int64_t begin, int64_t end) {
       matrix_.rows.Hash(begin, end, hasher, hashes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <new>
+#include <utility>
 #include <vector>
 
 #include "tf_ops/common/cpu/scratch.h"
@@ -21,6 +22,38 @@ constexpr int64_t kBucketSize = int64_t{1} << 13;
 constexpr int kMaxBucketBits = 10;
 // A probe takes about as long as moving this many bytes.
 constexpr int64_t kProbeBytes = 64;
+// Beyond this many words, threads gain more than one small table does.
+constexpr int64_t kMostForOneThread = int64_t{1} << 19;
+// The most places in a table that has one for each key of a range.
+constexpr int64_t kWidestRange = int64_t{1} << 18;
+
+// The least key and the greatest. Unlike `std::minmax_element`, it has no
+// branch to mispredict.
+std::pair<uint64_t, uint64_t> RangeOf(const uint64_t* keys, int64_t count) {
+  uint64_t least = keys[0];
+  uint64_t most = keys[0];
+  for (int64_t i = 1; i < count; ++i) {
+    least = std::min(least, keys[i]);
+    most = std::max(most, keys[i]);
+  }
+  return {least, most};
+}
+
+// In a wider range, the keys would seldom share a cache line.
+bool IsNarrow(const std::pair<uint64_t, uint64_t>& range, int64_t size) {
+  return range.second - range.first <
+         static_cast<uint64_t>(std::min(kWidestRange, 16 * size));
+}
+
+// How many groups there would be, if all were equally frequent.
+int64_t EstimateGroups(const uint64_t* words, const Workers& workers) {
+  constexpr int64_t kSample = 2048;
+  std::vector<uint64_t> sample(words, words + kSample);
+  WordTable table(kSample, workers.memory);
+  table.Reset(kSample);
+  table.Number(sample.data(), 0, kSample);
+  return kSample * kSample / (2 * (kSample - table.size()) + 1);
+}
 
 void NumberInOneTable(uint64_t* words, int64_t size,
                       const OccurrencesFor& occurrences_for,
@@ -226,11 +259,53 @@ class Buckets {
 void NumberGroups(uint64_t* words, int64_t size,
                   const OccurrencesFor& occurrences_for,
                   const Workers& workers) {
-  if (size <= kCachedGroups) {
-    NumberInOneTable(words, size, occurrences_for, workers);
-  } else if (!TryToNumberFewGroups(words, size, occurrences_for, workers)) {
-    Buckets(words, size, workers).Number(occurrences_for);
+  if (size <= kCachedGroups)
+    return NumberInOneTable(words, size, occurrences_for, workers);
+  const int64_t groups = EstimateGroups(words, workers);
+  const bool are_few = groups <= 2 * kCachedGroups;
+  const bool suits_one_table = are_few && size <= kMostForOneThread;
+  const bool fits_shards = groups <= size / Shards(size, workers).count() / 4;
+  if (are_few && (fits_shards || !suits_one_table) &&
+      TryToNumberFewGroups(words, size, occurrences_for, workers)) {
+    return;
   }
+  if (suits_one_table)
+    return NumberInOneTable(words, size, occurrences_for, workers);
+  Buckets(words, size, workers).Number(occurrences_for);
+}
+
+bool MayBeClose(const uint64_t* keys, int64_t count, int64_t size) {
+  return count > 0 && size <= kMostForOneThread &&
+         IsNarrow(RangeOf(keys, count), size);
+}
+
+bool TryToNumberCloseKeys(uint64_t* keys, int64_t size,
+                          const OccurrencesFor& occurrences_for,
+                          const Workers& workers) {
+  const auto range = RangeOf(keys, size);
+  if (!IsNarrow(range, size)) return false;
+  const auto places = static_cast<int64_t>(range.second - range.first) + 1;
+  const Scratch<int32_t> memory(places + std::min(size, places) + 1,
+                                workers.memory);
+  // Backwards, so that each place ends with the first position of its key.
+  int32_t* numbers = memory.data();
+  for (int64_t i = size - 1; i >= 0; --i) {
+    numbers[keys[i] -= range.first] = static_cast<int32_t>(i);
+  }
+  int32_t* firsts = numbers + places;
+  int64_t groups = 0;
+  for (int32_t i = 0; i < size; ++i) {
+    firsts[groups] = i;
+    groups += static_cast<int>(numbers[keys[i]] == i);
+  }
+  const Occurrences out = occurrences_for(groups);
+  for (int32_t group = 0; group < groups; ++group) {
+    numbers[keys[firsts[group]]] = group;
+    out.firsts[group] = firsts[group];
+    out.counts[group] = 0;
+  }
+  for (int64_t i = 0; i < size; ++i) ++out.counts[keys[i] = numbers[keys[i]]];
+  return true;
 }
 
 }  // namespace tf_where::cpu

@@ -25,6 +25,15 @@ void NumberGroups(uint64_t* words, int64_t size,
                   const OccurrencesFor& occurrences_for,
                   const Workers& workers);
 
+// The same with no hashing, for keys that lie close together, as ids often do.
+// Returns false for any others, which it leaves as they are.
+bool TryToNumberCloseKeys(uint64_t* keys, int64_t size,
+                          const OccurrencesFor& occurrences_for,
+                          const Workers& workers);
+
+// Whether that may succeed on `size` keys, of which these are some.
+bool MayBeClose(const uint64_t* keys, int64_t count, int64_t size);
+
 }  // namespace tf_where::cpu
 
 #endif  // TF_OPS_UNIQUE_CPU_WORD_GROUPS_H_
