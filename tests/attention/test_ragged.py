@@ -1,5 +1,6 @@
 """Ragged attention, against the same rows padded and masked."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -141,3 +142,29 @@ def test_other_errors():
         tw.dot_product_attention(x, x[:, :, 0], x)
     with pytest.raises(SHAPE_ERRORS, match="only the tokens of query"):
         tw.dot_product_attention(tf.ragged.constant([[[[1.0]]], [[[1.0, 2]]]]), x, x)
+
+
+def test_a_keras_model_trains_on_ragged_batches():
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.table = self.add_weight((4, 1, 4), keras.initializers.RandomNormal(seed=0))
+            self.head = keras.layers.Dense(1)
+
+        def call(self, ids):
+            x = ids.with_values(tf.gather(self.table, ids.values))
+            return self.head(tw.reduce_max(ragged(x, x, x), 1, where=ids > 0)[:, 0])
+
+    ids = tf.ragged.constant([[1, 2], [], [3, 2, 0, 2], [2]])
+    batches = tf.data.Dataset.from_tensor_slices((ids, [1.0, 0, 1, 0])).ragged_batch(3)
+    model = Model()
+    model.compile(keras.optimizers.Adam(0.05), keras.losses.BinaryCrossentropy(True))
+    losses = model.fit(batches, epochs=20, shuffle=False, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] / 2
+
+
+def test_in_a_functional_model():
+    x = keras.Input([None, 1, 1], ragged=True)
+    model = keras.Model(x, tw.reduce_sum(ragged(x, x, x, scale=0), 1))
+    found = model(rows_of(tf.reshape([1.0, 3, 8], [3, 1, 1]), [2, 0, 1]))
+    assert found.numpy().ravel().tolist() == [4, 0, 8]

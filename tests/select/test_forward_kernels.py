@@ -107,3 +107,17 @@ def test_writing_into_an_input_buffer_is_right_and_spares_live_tensors(shapes, r
     assert_same_bits(select(*tensors).numpy(), references.select(*negated))
     for tensor, array in zip(tensors, operands, strict=True):
         assert_same_bits(tensor.numpy(), array)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64", "complex128"])
+@pytest.mark.parametrize("rows", [(3, 21, 67), (900, 70, 71)])
+def test_rows_of_medium_length_in_each_broadcast(dtype, rows):
+    rng = np.random.default_rng(0)
+    shapes = [rows, (*rows[:2], 1), (rows[0], 1, rows[2])]
+    choices = list(itertools.product(shapes, repeat=3))
+    for c, x, y in choices if rows[0] < 9 else choices[5::13]:
+        operands = (
+            rng.random(c) < 0.5,
+            *(rng.integers(0, 99, s, np.uint8).astype(dtype) for s in (x, y)),
+        )
+        assert np.array_equal(tw.where_v2(*operands), np.where(*operands))

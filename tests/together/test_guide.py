@@ -12,6 +12,7 @@ from tests import processes
 _SETUP, *_SECTIONS = (processes.ROOT / "docs/guide.md").read_text().split("\n## ")
 SECTIONS = {text.partition("\n")[0]: text for text in _SECTIONS}
 DATA, EXPORT = "Filtering in `tf.data`", "Export for Serving and TFLite"
+RAGGED = "Training with no padding"
 VALUES = {
     "A masked loss": {"per_token": 3, "per_row": [2, 6, 0], "loss": np.log(2)},
     "Pooling over padding": {"mean": [[2, 3], [6, 7], [0, 0]], "peak": [[4, 5], [6, 7], [-1, -1]]},
@@ -54,7 +55,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_no_section_is_left_out():
-    assert set(SECTIONS) == {*VALUES, DATA, EXPORT}
+    assert set(SECTIONS) == {*VALUES, DATA, EXPORT, RAGGED}
 
 
 @pytest.mark.parametrize("title", VALUES)
@@ -69,6 +70,12 @@ def test_the_dataset_loses_an_example_and_some_tokens(run):
     cleaned = run(DATA)["cleaned"]
     assert cleaned["title"].numpy().tolist() == [b"a", b"c", b"d"]
     assert cleaned["tokens"].to_list() == [[5, 6], [], [8, 9]]
+
+
+def test_the_ragged_model_learns(run):
+    losses = run(RAGGED)["losses"]
+    assert losses[0] > 0.3
+    assert max(losses[-2:]) < 0.05
 
 
 def test_the_export_has_only_stock_ops_and_runs_in_tflite(run, tmp_path):

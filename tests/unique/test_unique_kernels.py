@@ -135,3 +135,18 @@ def test_mostly_distinct_values_with_nans_and_a_cut_match_the_reference(equal_na
 def test_many_nans_that_are_all_distinct_keep_their_order():
     result = tw.unique(np.full(100_000, np.nan), equal_nan=False)
     assert_same_bits(result.indices, np.arange(100_000))
+
+
+@pytest.mark.parametrize("size", [70, 70_000, 600_000])
+@pytest.mark.parametrize(
+    ("distinct", "step"), [(900, 1), (900, 10**9), (40_000, 3), (40_000, 10**9)]
+)
+@pytest.mark.parametrize("last", [0, -(2**63)])
+def test_ids_in_each_kind_of_table(size, distinct, step, last):
+    ids = np.append((np.random.default_rng(0).integers(0, distinct, size) - 5) * step, last)
+    found = tw.unique(tf.constant(ids), sorted=False)
+    for own, wanted in zip(
+        (found.values, found.inverse_indices, found.counts), tf.unique_with_counts(ids), strict=True
+    ):
+        np.testing.assert_array_equal(own, wanted)
+    np.testing.assert_array_equal(found.indices, np.sort(np.unique(ids, return_index=True)[1]))

@@ -86,7 +86,7 @@ def dense(
     result and its gradient are 0, and it adds nothing to the gradients of the weights.
 
     Args:
-        inputs: Floats of the shape `[..., depth]`, perhaps ragged. Half types are summed in float32.
+        inputs: Floats of `[..., depth]`, perhaps ragged. Half types are summed in float32.
         kernel: `[depth, units]`.
         bias: `[units]`.
         activation: "relu", "gelu", "gelu_approximate", "silu", "tanh" or "sigmoid".
