@@ -20,7 +20,7 @@ _LONGEST = 10, 20, 50, 100, 200, 500, 1000, 2000
 _HEADS = 4, 32
 
 # Takes the values and a mask of the tokens, which is None if they are ragged.
-_Function = Callable[[Any, tf.Tensor | None], Any]
+_Function = Callable[..., Any]
 
 
 def _attend(x: Any, mask: tf.Tensor | None, is_causal: bool = False) -> Any:
@@ -90,7 +90,7 @@ def _times() -> Iterator[tuple[str, dict[str, float]]]:
 
 def extra_memory() -> float:
     """The largest share of the input, where one row has 2,000 tokens and all others 5."""
-    shares = []
+    shares: list[float] = []
     for function, token, tokens in _WORKLOADS.values():
         lengths = np.array([2000] + [5] * (tokens // 5))
         rows = tf.RaggedTensor.from_row_lengths(tf.random.normal([lengths.sum(), *token]), lengths)

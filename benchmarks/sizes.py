@@ -58,10 +58,10 @@ def broadcasts(megabytes: list[int]) -> _Rows:
             "a shared condition": [(48, 100), (rows, 48, 100), ()],
             "all three broadcast": [(rows, 1, 100), (rows, 48, 1), (48, 100)],
         }.items():
-            arrays = [rng.random(shapes[0]) < 0.5]
+            arrays: list[np.ndarray] = [rng.random(shapes[0]) < 0.5]
             arrays += [rng.standard_normal(shape, np.float32) for shape in shapes[1:]]
             tensors, placed = list(map(tf.constant, arrays)), jax.device_put(arrays)
-            calls = {
+            calls: dict[str, Callable[..., Any]] = {
                 OURS: functools.partial(tw.where_v2, *tensors),
                 "JAX": lambda placed=placed: where(*placed).block_until_ready(),
             }
@@ -76,8 +76,8 @@ def _reduction(seed: int, size: int) -> tuple[str, dict[str, float]]:
     shares = rng.dirichlet(np.full(rng.integers(2, 5), 2))
     shape = [max(2, round(size**share)) for share in shares]
     axis = len(shape) - 1 if rng.random() < 0.5 else int(rng.integers(len(shape)))
-    mask = rng.random([s if d == axis or rng.random() < 0.6 else 1 for d, s in enumerate(shape)])
-    mask = mask < rng.uniform(0.2, 0.9)
+    draws = rng.random([s if d == axis or rng.random() < 0.6 else 1 for d, s in enumerate(shape)])
+    mask = draws < rng.uniform(0.2, 0.9)
     np.moveaxis(mask, axis, 0)[0] = True  # Or else the idiom would be wrong.
 
     def idiom(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
