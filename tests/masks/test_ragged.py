@@ -172,3 +172,10 @@ def test_an_update_of_vectors_has_both_gradients(name):
 def test_an_update_that_does_not_fit(mask, values, message):
     with pytest.raises(SHAPE_ERRORS, match=message):
         tw.boolean_update(WORDS, mask, values)
+
+
+@pytest.mark.parametrize("ragged_rank", [1, 2])
+def test_an_update_from_a_list_of_rows(ragged_rank):
+    x = tf.ragged.constant([[[1, 2], [3, 4]], [[5, 6]]], ragged_rank=ragged_rank)
+    found = tw.boolean_update(x, [[T, F], [T]], [[7, 8], [9, 0]])
+    assert found.to_list() == [[[7, 8], [3, 4]], [[9, 0]]]

@@ -206,3 +206,40 @@ def test_what_has_no_ragged_meaning_is_an_error():
         tw.argmax(ROWS, where=ROWS > 1)
     with pytest.raises(TypeError, match="where is ragged"):
         tw.reduce_sum(ROWS.to_tensor(), 1, where=ROWS > 1)
+
+
+def test_lists_of_one_length_still_mask_the_tokens():
+    for ragged_rank in 1, 2:
+        x = tf.ragged.constant([[[1.0, 2], [3, 4]]], ragged_rank=ragged_rank)
+        assert tw.reduce_sum(x, 1, where=[[T, F]]).numpy().tolist() == [[1, 2]]
+
+
+def test_tokens_whose_depth_is_ragged_in_name_alone():
+    x = tf.ragged.constant([[[1.0, 2], [3, 0]], [], [[5, 6]]])
+    assert tw.argmax(x, 1).numpy().tolist() == [[1, 0], [-1, -1], [0, 0]]
+    assert tw.reduce_max(x, 1, where=x < 3).numpy().tolist() == [[1, 2], [0, 0], [0, 0]]
+    with pytest.raises(SHAPE_ERRORS, match="only the tokens"):
+        tw.argmax(tf.ragged.constant([[[1.0, 2], [3]]]), 1)
+
+
+def test_a_ragged_fill_value():
+    logs = tw.log_softmax(ROWS, where=ROWS > 4, fill_value=-ROWS)
+    assert logs.to_list() == [[-1, 0, -3], [], [-4, -2]]
+
+
+@eager_forms
+def test_a_long_row_does_not_drift(form):
+    x = rows_of(tf.fill([10**6], 0.1), [10**6])
+    np.testing.assert_allclose(MODES[form](lambda: tw.reduce_sum(x, 1, where=True)), [1e5], 2e-5)
+
+
+@eager_forms
+def test_a_selected_nan_reaches_the_gradient_of_its_row(form):
+    def gradient(values):
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            result = tw.reduce_max(rows_of(values, [2, 2]), 1, where=True)
+        return tape.gradient(result, values)
+
+    found = MODES[form](gradient, np.float32([np.nan, 1, 2, 3]))
+    np.testing.assert_array_equal(found, [np.nan, np.nan, 0, 1])

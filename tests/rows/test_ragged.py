@@ -58,3 +58,15 @@ def test_rows_that_do_not_fit_are_an_error():
         tw.dense(tokens, KERNEL, where=[True, False, True])
     with pytest.raises(SHAPE_ERRORS, match="only the tokens of inputs"):
         tw.dense(tf.ragged.constant([[[1.0], [1, 2, 3]]]), KERNEL)
+
+
+def test_labels_do_not_broadcast():
+    with pytest.raises(SHAPE_ERRORS, match="rows of labels do not match"):
+        tw.linear_cross_entropy(tf.ragged.constant(TOKENS), KERNEL, [[0], [1], [2]])
+
+
+def test_a_column_of_ragged_labels_in_a_graph():
+    tokens, labels = tf.ragged.constant(TOKENS), tf.ragged.constant([[[1], [0]], [], [[2]]])
+    specs = [tf.RaggedTensorSpec([None] * 3, each.dtype) for each in (tokens, labels)]
+    loss = tf.function(lambda x, y: tw.linear_cross_entropy(x, 0 * KERNEL, y), specs)
+    np.testing.assert_allclose(tf.exp(loss(tokens, labels).values), [3, 3, 3], 1e-6)

@@ -34,6 +34,14 @@ def rank_of(function: str, argument: str, tensor: tf.Tensor) -> int:
     return int(rank)
 
 
+def as_rows_of(function: str, argument: str, rows: tf.RaggedTensor, lists: tf.Tensor) -> tf.Tensor:
+    """Lines nested lists up with the first dimensions, also if they happen to have one length."""
+    missing = rank_of(function, argument, rows) - lists.shape.rank
+    if isinstance(lists, tf.RaggedTensor) or lists.shape.rank < 2:
+        return lists
+    return _shapes.insert_ones(lists, lists.shape.rank, missing)
+
+
 def splits_of(rows: tf.RaggedTensor) -> tf.Tensor:
     """The row splits, as int64."""
     splits = rows.row_splits

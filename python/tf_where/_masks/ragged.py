@@ -132,12 +132,12 @@ def replace(tensor: tf.Tensor, mask: tf.Tensor, values: TensorLike) -> tf.Tensor
     )
     row_rank = _ragged.rank_of(function, "tensor", tensor) - mask.shape.rank
     has_ragged_rows = isinstance(tensor, tf.RaggedTensor) and mask.shape.rank <= tensor.ragged_rank
-    # Dense values of a lower rank are a list of rows, as they are for a dense tensor.
-    if values.shape.rank != 0 and (
-        has_ragged_rows
-        or isinstance(values, tf.RaggedTensor)
-        or _ragged.rank_of(function, "values", values) > row_rank + 1
-    ):
+    # Dense values of such a rank are a list of rows, as they are for a dense tensor.
+    is_list = _ragged.rank_of(function, "values", values) <= row_rank + 1
+    is_list &= not isinstance(values, tf.RaggedTensor)
+    if values.shape.rank != 0 and (has_ragged_rows or not is_list):
         picked = pick(tensor, mask)
+        for _ in range(mask.shape.rank - 1 if is_list else 0):
+            picked = picked.values
         values = _ragged.flat_like(function, "values", values, picked, "the selected ones")
     return _replace(tensor, mask, values)

@@ -72,7 +72,10 @@ def _operands_of(
         )
     if where is None:
         return x, _operands.to_dtype(function, "where", True, tf.bool)
-    return x, to_bools(function, "where", where)
+    mask = to_bools(function, "where", where)
+    if type(x) is tf.RaggedTensor and isinstance(where, list | tuple):
+        mask = _ragged.as_rows_of(function, argument, x, mask)
+    return x, mask
 
 
 def _filled(
@@ -82,6 +85,7 @@ def _filled(
         fill = _ragged.flat_like(function, "fill_value", fill, result, "the result")
         flat = _filled(function, result.flat_values, is_filled.flat_values, fill, name)
         return result.with_flat_values(flat)
+    fill = _operands.require_dense(function, "fill_value", fill)
     fill = _checks.aligned_to(_shapes.sides_of(result), fill, function, "fill_value", "the result")
     return _shapes.like(select.on(result.dtype)(is_filled, fill, result, False, name), result)
 
@@ -111,7 +115,10 @@ def reduce(
     default = -math.inf if reduction in ("logsumexp", "log_softmax") else 0
     if where is None and reduction in _FOR_EMPTY_ROWS:
         default = _FOR_EMPTY_ROWS[reduction](dtype) if fill_value is None else 0
-    fill = _operands.to_fill(function, default if fill_value is None else fill_value, dtype)
+    if type(x) is tf.RaggedTensor and fill_value is not None:
+        fill = _ragged.to_tensor(lambda each: _operands.to_fill(function, each, dtype), fill_value)
+    else:
+        fill = _operands.to_fill(function, default if fill_value is None else fill_value, dtype)
     form, keepdims = native.reduce.on(x.dtype), bool(keepdims)
     restore: Callable[[tf.Tensor], tf.Tensor] = _as_it_is
     if type(x) is tf.RaggedTensor:

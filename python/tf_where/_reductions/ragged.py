@@ -59,17 +59,19 @@ def flatten(
     reduction: str, x: tf.RaggedTensor, mask: tf.Tensor, axes: Axes, keepdims: bool
 ) -> Flat:
     """The flat form of a call."""
-    function, levels, flat = function_of(reduction), x.ragged_rank, x.flat_values
-    mask = _ragged.flat_like(function, "where", mask, x, "the input")
-    listed = checked_axes(function, x, axes)
+    function = function_of(reduction)
+    rank, listed = _ragged.rank_of(function, "the input", x), checked_axes(function, x, axes)
     if not isinstance(listed, list):
         raise ValueError(f"{function}: the input is ragged, so axis must be a constant.")
-    first = _first_outer(x, listed)
+    if (last := max((a for a in listed if a <= x.ragged_rank), default=0)) > 0:
+        x = _ragged.with_dense_end(function, "the input", x, rank - 1 - last)
+    first, levels, flat = _first_outer(x, listed), x.ragged_rank, x.flat_values
     if first is None:
         raise ValueError(
             f"{function}: axis is {listed}, which runs across the rows of a ragged tensor of shape "
-            f"{x.shape}. Pass its last ragged axis, {levels}, or an inner one; or use to_tensor()."
+            f"{x.shape}. Pass a ragged axis or an inner one, or use to_tensor()."
         )
+    mask = _ragged.flat_like(function, "where", mask, x, "the input")
     inner = sorted(axis - levels for axis in listed if axis > levels)
     if first > levels:
         return Flat(flat, mask, tuple(inner), keepdims, x.with_flat_values)

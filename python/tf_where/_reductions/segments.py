@@ -9,6 +9,8 @@ import tensorflow as tf
 from tf_where._core import _ragged, _shapes
 from tf_where._reductions.slices import Slices, function_of, select
 
+_WIDER = {tf.float32: tf.float64, tf.complex64: tf.complex128}
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Rows:
@@ -40,7 +42,9 @@ class Segments(Slices):
 
     def fold(self, reduce: Callable[..., tf.Tensor], tensor: tf.Tensor) -> tf.Tensor:
         if reduce is tf.reduce_sum:
-            return self._in_rows(tf.math.unsorted_segment_sum, tensor)
+            # This op adds one value after the other, so single precision would drift.
+            wide = tf.cast(tensor, _WIDER.get(tensor.dtype, tensor.dtype))
+            return tf.cast(self._in_rows(tf.math.unsorted_segment_sum, wide), tensor.dtype)
         if reduce is tf.reduce_any:
             return self._in_rows(tf.math.unsorted_segment_max, tf.cast(tensor, tf.int32)) > 0
         is_max = reduce is tf.reduce_max
@@ -48,10 +52,13 @@ class Segments(Slices):
         best = self._in_rows(extreme, tensor)
         if not tensor.dtype.is_floating:
             return best
-        # Those ops start from a finite number. The mean shares the gradient as ties do.
+        # Those ops start from a finite number, and drop a NaN from the gradient. The mean has the
+        # right value in both cases, and shares the gradient as ties do.
         worst = -math.inf if is_max else math.inf
         mean = self.fold(tf.reduce_sum, tensor) / tf.cast(tf.maximum(self._lengths, 1), best.dtype)
-        return select(self.fold(tf.reduce_any, tf.not_equal(tensor, worst)), best, mean + worst)
+        is_plain = self.fold(tf.reduce_any, tf.not_equal(tensor, worst))
+        is_plain &= ~self.fold(tf.reduce_any, tf.not_equal(tensor, tensor))
+        return select(is_plain, best, mean + worst)
 
     def spread(self, result: tf.Tensor) -> tf.Tensor:
         return _ragged.gather(result, self._ids)

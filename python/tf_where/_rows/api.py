@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _arguments, _dtypes, _operands, _public, _ragged
+from tf_where._core import _arguments, _dtypes, _operands, _public, _ragged, _shapes
 from tf_where._core._types import TensorLike
 from tf_where._rows import native, stock
 from tf_where._truth.api import to_condition, to_mask
@@ -44,14 +44,18 @@ def _flattened(
             tensor = _ragged.to_tensor(lambda v: _operands.to_tensor(function, argument, v), value)
         if argument == "where" and tensor.shape.rank == 0:
             return tensor
-        if tensor.shape.rank == inputs.shape.rank - 1 and not isinstance(tensor, tf.RaggedTensor):
-            tensor = tf.expand_dims(tensor, -1)
-        if tensor.shape.rank not in (inputs.shape.rank, inputs.shape.rank - 1):
+        rank = inputs.shape.rank
+        if tensor.shape.rank not in (rank, rank - 1):
             raise ValueError(
                 f"{function}: {argument} has shape {tensor.shape}, for inputs of shape "
                 f"{inputs.shape}. Pass an entry for each token, in the same rows."
             )
-        return _ragged.flat_like(function, argument, tensor, inputs, "inputs")
+        if not isinstance(tensor, tf.RaggedTensor):
+            tensor = _shapes.align_leading(tensor, rank)
+            if argument != "where":  # Only a mask broadcasts.
+                tensor = tf.RaggedTensor.from_tensor(tensor, ragged_rank=inputs.ragged_rank)
+        tensor = _ragged.flat_like(function, argument, tensor, inputs, "inputs")
+        return tf.ensure_shape(tensor, [*[None] * (tensor.shape.rank - 1), 1])
 
     flats = [None if each is None else flat(name, each) for name, each in entries.items()]
     return inputs.with_flat_values, [inputs.flat_values, *flats]
