@@ -24,8 +24,12 @@ demo: build
 
 # With FAMILY=masks, only that family's tests and docstrings.
 test: build
+ifdef FAMILY
 	$(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS) \
-		$(if $(FAMILY),tests/$(FAMILY) python/tf_where/_$(FAMILY))
+		tests/$(FAMILY) $(wildcard python/tf_where/_$(FAMILY))
+else
+	$(RUN) -m tools.suites $(ARGS)
+endif
 
 # Builds with CUDA into a copy of the package, and for a mock GPU into another.
 test-cuda: $(ENVIRONMENT)

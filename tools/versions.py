@@ -12,6 +12,7 @@ import sys
 import venv
 from pathlib import Path
 
+from tools import suites
 from tools.bazel import ROOT
 
 VERSIONS = ("2.22", "2.21", "2.20")
@@ -40,7 +41,7 @@ def _environment(version: str) -> Path:
     if not (folder / ".complete").exists():
         venv.create(folder, with_pip=True)
         name = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
-        packages = [f"{name}=={version}.*", "hypothesis", "pytest", "pytest-xdist"]
+        packages = [f"{name}=={version}.*", "hypothesis", "pytest"]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (folder / ".complete").touch()
     return python
@@ -51,10 +52,9 @@ def _passes(version: str, arguments: list[str]) -> bool:
     source = python.parent.parent / "source"
     shutil.rmtree(source, ignore_errors=True)
     package = shutil.copytree(ROOT / "python/tf_where", source / "tf_where")
-    build = ["-m", "tools.build_library", str(package)]
-    test = ["-m", "pytest", "-q", "-n", "auto", f"--override-ini=pythonpath={source} ."]
-    steps = build, [*test, *(arguments or ["tests", str(package)])]
-    return all(subprocess.run([python, *s], cwd=ROOT, check=False).returncode == 0 for s in steps)
+    build = [str(python), "-m", "tools.build_library", str(package)]
+    is_built = subprocess.run(build, cwd=ROOT, check=False).returncode == 0
+    return is_built and suites.all_pass(python, package, arguments)
 
 
 def main(arguments: list[str]) -> None:

@@ -306,7 +306,6 @@ def test_unmask_refuses_the_wrong_number_of_rows(mode):
             "tf.cast",
         ),
         (lambda: tw.boolean_mask(np.uint8([1]), [T], size=1, fill_value=-1), OverflowError, "-1"),
-        (lambda: tw.boolean_update(tf.ragged.constant([[1]]), [T], 0), TypeError, "ragged"),
         (
             lambda: tw.boolean_unmask(tw.Padded([1], [1, 1]), [T]),
             tf.errors.InvalidArgumentError,

@@ -48,7 +48,7 @@ def test_an_axis_may_not_repeat(form):
         (lambda: tw.reduce_sum(["a"], where=1), TypeError, "input_tensor has dtype string"),
         (lambda: tw.reduce_max([1j], where=1), TypeError, "dtype complex128"),
         (lambda: tw.reduce_sum(X, where="a"), TypeError, "where has dtype string"),
-        (lambda: tw.reduce_sum(tf.ragged.constant([[1]]), where=1), TypeError, "is ragged"),
+        (lambda: tw.reduce_sum([[1]], where=tf.ragged.constant([[1]])), TypeError, "is ragged"),
         (lambda: tw.reduce_sum(X, 1.0, where=1), TypeError, "axis is 1.0"),
         (lambda: tw.softmax(X, [1], where=1), TypeError, r"axis is \[1\]"),
         (lambda: tw.reduce_sum(X, 2**63, where=1), ValueError, "axis is 9223372036854775808"),

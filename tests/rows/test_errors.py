@@ -50,7 +50,7 @@ def test_a_kernel_in_the_other_layout(form):
     [
         ({"inputs": tf.ones([2, 2], tf.int32)}, "inputs has dtype int32. Pass floats"),
         ({"inputs": tf.ones([2, 2], tf.complex64)}, "inputs has dtype complex64"),
-        ({"inputs": tf.ragged.constant([[1.0], []])}, "inputs is ragged"),
+        ({"kernel": tf.ragged.constant([[1.0], []])}, "kernel is ragged"),
         ({"kernel": tf.ones([2, 2], tf.float64)}, "kernel has dtype float64.*tf.cast"),
         ({"bias": tf.ones([2], tf.float16)}, "bias has dtype float16.*tf.cast"),
         ({"where": ["a", "b"]}, "where has dtype string"),

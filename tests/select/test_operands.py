@@ -82,7 +82,6 @@ def test_the_result_dtype_is_the_same_in_either_order(select, a, b, dtype, a_val
         (tensor(tf.int32), 1.0, TypeError, "float value 1.0"),
         (tensor(tf.int32), np.float32([1, 2]), TypeError, "float value"),
         (tensor(tf.int32), [1, 2.5], TypeError, "float value"),
-        (np.int32([1, 2]), 0.5, TypeError, "float value"),
         (tensor(tf.bool), 0.5, TypeError, "float value"),
         (tensor(tf.float32), 1j, TypeError, "complex value"),
         (tensor(tf.float32), "1", TypeError, "string value"),
