@@ -222,11 +222,11 @@ void CheckRaggedRows(Case& c) {
         {results[0].data(), statistics.data()},
         {results[1].data(), results[2].data(), results[3].data()}};
     for (plan.pass = 0; plan.pass < 2; ++plan.pass) {
-      int64_t parameters[kPlanIntegers];
-      std::memcpy(parameters, &plan, sizeof(plan));
-      c.Expect(
-          cpu::Attend({parameters, inputs, outputs[plan.pass]}, c.workers()),
-          "valid row splits");
+      std::vector<int64_t> parameters(kPlanIntegers);
+      std::memcpy(parameters.data(), &plan, sizeof(plan));
+      c.Expect(cpu::Attend({parameters.data(), inputs, outputs[plan.pass]},
+                           c.workers()),
+               "valid row splits");
     }
     return results;
   };
