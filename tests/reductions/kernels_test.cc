@@ -148,10 +148,11 @@ void CheckRows(Case& c) {
   const int64_t entries = inner.mask_varies ? inner.extent : 1;
   const Buffer mask =
       c.Mask((flat.mask_varies ? flat.extent : 1) * entries, c.PercentTrue());
+  // Positive, as are the results of a softmax, from which its gradient starts.
   const auto numbers = [&](int64_t count) {
     Buffer buffer = c.Output(count * 8, 8);
     std::generate_n(buffer.as<double>(), count,
-                    [&] { return static_cast<double>(c.Below(9) - 4); });
+                    [&] { return static_cast<double>(1 + c.Below(9)); });
     return buffer;
   };
   const bool is_softmax = IsSoftmax(args.reduction);
