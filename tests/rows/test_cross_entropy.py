@@ -123,6 +123,7 @@ def test_a_shape_that_does_not_fit(mode, argument, shape):
         ({"labels": [0.0]}, TypeError),
         ({"label_smoothing": 1.5}, ValueError),
         ({"label_smoothing": "0"}, TypeError),
+        ({"label_smoothing": True}, TypeError),
         ({"soft_cap": 0}, ValueError),
         ({"soft_cap": np.inf}, ValueError),
     ],

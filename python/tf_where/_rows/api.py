@@ -179,6 +179,8 @@ def linear_cross_entropy(
     if type(inputs) is tf.RaggedTensor:
         restore, (inputs, labels, where) = _flattened(function, inputs, labels=labels, where=where)
     values, weights, *shifts = _to_product(function, inputs, kernel, bias)
+    if isinstance(label_smoothing, bool):
+        raise TypeError(f"{function}: label_smoothing is a bool. Pass a constant from 0 to 1.")
     smoothing = _arguments.to_number(function, "label_smoothing", label_smoothing)
     if not 0 <= smoothing <= 1:
         raise ValueError(
