@@ -8,7 +8,8 @@ import tensorflow as tf
 
 import tf_where as tw
 from tests import arrays
-from tests.modes import MODES, SHAPE_ERRORS
+from tests.modes import MODES, SHAPE_ERRORS, vectorized
+from tf_where._masks import native
 
 T, F = True, False
 WORDS = tf.ragged.constant([[1, 2, 3], [], [4, 5]])
@@ -179,3 +180,10 @@ def test_an_update_from_a_list_of_rows(ragged_rank):
     x = tf.ragged.constant([[[1, 2], [3, 4]], [[5, 6]]], ragged_rank=ragged_rank)
     found = tw.boolean_update(x, [[T, F], [T]], [[7, 8], [9, 0]])
     assert found.to_list() == [[[7, 8], [3, 4]], [[9, 0]]]
+
+
+def test_the_splits_of_a_mask_for_each_iteration():
+    masks, splits = tf.constant([[T, F, T], [F, T, T]]), tf.constant([0, 1, 3], tf.int64)
+    count = native.selected_splits.on(tf.bool)
+    found = vectorized(lambda mask: count(mask, splits), masks)
+    assert found.numpy().tolist() == [[0, 1, 2], [0, 0, 2]]

@@ -34,16 +34,16 @@ class Sequences:
                     f"{FUNCTION}: {argument} does not apply to ragged inputs. Remove tokens with "
                     "boolean_mask, or pass dense tensors, such as those from to_tensor()."
                 )
-        self._query = given["query"]
         dtype = next(each.dtype for each in given.values() if isinstance(each, tf.RaggedTensor))
-        (query, self._of_queries), (key, of_keys), (value, of_values) = (
-            _flat(
-                argument,
-                each
-                if isinstance(each, tf.RaggedTensor)
-                else _operands.to_dtype(FUNCTION, argument, each, dtype),
-            )
+        tensors = {
+            argument: each
+            if isinstance(each, tf.RaggedTensor)
+            else _operands.to_dtype(FUNCTION, argument, each, dtype)
             for argument, each in given.items()
+        }
+        self._query = tensors["query"]
+        (query, self._of_queries), (key, of_keys), (value, of_values) = (
+            _flat(*pair) for pair in tensors.items()
         )
         message = f"{FUNCTION}: the rows of value do not match those of key."
         of_keys = _ragged.matched(message, of_values, of_keys, of_keys)
@@ -66,6 +66,5 @@ class Sequences:
         result = tf.squeeze(result, 0)
         if isinstance(self._query, tf.RaggedTensor):
             return self._query.with_values(result)
-        query = _operands.to_tensor(FUNCTION, "query", self._query)
-        leading = [_shapes.dim(query, axis) for axis in (0, 1)]
+        leading = [_shapes.dim(self._query, axis) for axis in (0, 1)]
         return _shapes.reshape(result, [*leading, *_shapes.sides_of(result)[1:]])

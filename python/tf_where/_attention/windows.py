@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_where._attention import dropout
 from tf_where._attention.problem import FUNCTION, Problem
-from tf_where._core import _checks, _dropout, _ragged, _shapes, _tf_private
+from tf_where._core import _dropout, _ragged, _shapes, _tf_private
 
 _BLOCK = 64
 
@@ -41,10 +41,7 @@ class Windows:
     def __init__(self, p: Problem, edges: list[int | tf.Tensor | None]) -> None:
         """`edges` say how far ahead of a query its first and last key lie, if it has a limit."""
         self._ragged = p
-        counts = [_shapes.dim(each, 1) - 1 for each in p.segment_ids]
-        message = f"{FUNCTION}: query and key differ in their numbers of rows:"
-        splits = _checks.ensure(_shapes.are_equal(*counts), message, p.segment_ids[0], *counts)
-        self._queries, self._keys = _tokens(p.query, splits), _tokens(p.key, p.segment_ids[1])
+        self._queries, self._keys = map(_tokens, (p.query, p.key), p.segment_ids)
         self._count, keys = (_shapes.dim(each.values, 0) for each in (self._queries, self._keys))
         self._is_whole = (
             _tf_private.is_tracing_for_xla() or _tf_private.is_tracing_for_vectorized_map()

@@ -5,9 +5,8 @@ import tensorflow as tf
 from tf_where._core import _operands, _shapes, _tf_private
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Size
-from tf_where._masks import native, padding
+from tf_where._masks import native, padding, stock
 from tf_where._select.native import select
-from tf_where._truth.stock import plain_bools
 
 
 def common_size(call: BatchedCall, index: int) -> Size | None:
@@ -98,6 +97,4 @@ def _batch_unmask(call: BatchedCall) -> list[Batched]:
 
 @_tf_private.batching_rule("TfWhere>RaggedMaskSplits")
 def _batch_splits(call: BatchedCall) -> list[Batched]:
-    mask, splits = call.stacked(0), call.stacked(1)
-    counts = tf.pad(tf.cumsum(tf.cast(plain_bools(mask), tf.int64), 1), [[0, 0], [1, 0]])
-    return [Batched(tf.gather(counts, splits, batch_dims=1))]
+    return [Batched(stock.selected_splits(call.stacked(0), call.stacked(1)))]

@@ -21,8 +21,11 @@ def _ones_and_zeros(mask: tf.Tensor, shape: Sizes) -> tf.Tensor:
 
 
 def selected_splits(mask: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
-    """For each of the int64 row splits of a vector, how many entries before it are true."""
-    return tf.gather(tf.pad(tf.cumsum(tf.cast(plain_bools(mask), tf.int64)), [[1, 0]]), splits)
+    """For each int64 row split, how many entries before it are true. Both may be batches."""
+    batch_dims = splits.shape.rank - 1
+    counts = tf.cumsum(tf.cast(plain_bools(mask), tf.int64), batch_dims)
+    counts = tf.pad(counts, [[0, 0]] * batch_dims + [[1, 0]])
+    return tf.gather(counts, splits, batch_dims=batch_dims)
 
 
 def _all_positions(mask: tf.Tensor) -> tf.Tensor:

@@ -114,7 +114,7 @@ def reduce(
     dtype = x.dtype.real_dtype if reduction in ("variance", "std") else x.dtype
     default = -math.inf if reduction in ("logsumexp", "log_softmax") else 0
     if where is None and reduction in _FOR_EMPTY_ROWS:
-        default = _FOR_EMPTY_ROWS[reduction](dtype) if fill_value is None else 0
+        default = _FOR_EMPTY_ROWS[reduction](dtype)
     if type(x) is tf.RaggedTensor and fill_value is not None:
         fill = _ragged.to_tensor(lambda each: _operands.to_fill(function, each, dtype), fill_value)
     else:

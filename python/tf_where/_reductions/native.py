@@ -36,7 +36,7 @@ def reduce(
     if type(axes) is Rows:
         return ops.tf_where_ragged_reduce(x, mask, axes.splits, fill, reduction, name)
     result = ops.tf_where_masked_reduce(x, mask, _listed(axes, x), fill, reduction, keepdims, name)
-    if axes is None and not keepdims:
+    if axes is None and not keepdims and not tf.executing_eagerly():
         result.set_shape([])  # The op cannot tell that of an unknown rank.
     return result
 
