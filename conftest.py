@@ -4,6 +4,8 @@ import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# A GPU would multiply float32 with 10 bits of precision. The tests' own processes inherit this.
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 
 import hypothesis
 import pytest
@@ -25,9 +27,18 @@ hypothesis.settings.load_profile("seeded")
 if tw.build_info()["cuda"]:
     # Tests start other processes, which need a share of the GPU.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    tf.config.experimental.enable_tensor_float_32_execution(False)
 else:
     # With a GPU in sight, a CPU-only build would run every test on the stock forms.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and tf.config.get_visible_devices("GPU"):
+        pytest.fail(
+            "This test needs a process that sees no GPU. Use `make test`, or else set "
+            "CUDA_VISIBLE_DEVICES= or pass -m 'not cpu'."
+        )
 
 
 def pytest_collection_finish():
