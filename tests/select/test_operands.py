@@ -195,3 +195,12 @@ def test_an_empty_array_of_objects_holds_strings_as_in_tf_constant():
     empty = np.array([], object)
     assert tw.where_v2([], empty, empty).dtype == tw.boolean_mask(empty, []).dtype == tf.string
     assert tw.where_v2([], [], []).dtype == tw.where_v2([], empty, 1.0).dtype == tf.float32
+
+
+def test_the_range_of_bfloat16_is_whole():
+    x, largest = tensor(tf.bfloat16), 2**128 - 2**120
+    assert tw.where_v2(C, x, 0).numpy().tolist() == [1, 0]
+    assert tw.where_v2(C, x, -largest).numpy().tolist() == [1, -largest]
+    assert tw.boolean_mask(x, C, size=2).values.numpy().tolist() == [1, 0]
+    with pytest.raises(OverflowError, match="bfloat16 cannot hold"):
+        tw.where_v2(C, x, 2**128)

@@ -1,6 +1,7 @@
 """Numbers are true as they are in NumPy, in every mode."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tf_where as tw
@@ -29,3 +30,21 @@ def test_a_denormal_stays_true_when_its_test_fuses_with_another_op(mode):
     conditions = [np.array(bits, f"u{d.size}").view(d.as_numpy_dtype) for d in arrays.REAL]
     for result in mode(truths, np.ones(64, bool), *conditions):
         assert result.tolist() == [0, 1, 1, 0] * 16
+
+
+@pytest.mark.parametrize("trace", [lambda f: f, tf.function], ids=["eager", "function"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda mask: tw.boolean_mask(tf.ragged.constant([[1], [2, 3]]), mask),
+        lambda mask: tw.where_v2(mask, 1, 0),
+        lambda mask: tw.reduce_sum(tf.ones([2, 2]), where=[mask]),
+        lambda mask: tw.dot_product_attention(*[tf.ones([1, 2, 1, 1])] * 3, mask=mask),
+        lambda mask: tw.where_v2(True, [mask[0], [True, True]], False),
+    ],
+)
+def test_an_uneven_list_of_tensors_is_an_error(trace, call):
+    with pytest.raises(
+        ValueError, match=r"list of tensors of the shapes \(1,\) and \(2,\).*ragged"
+    ):
+        trace(lambda: call([tf.constant([True]), tf.constant([True, False])]))()

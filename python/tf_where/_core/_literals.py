@@ -71,7 +71,8 @@ def _integer_range(dtype: tf.DType) -> tuple[int, int]:
     if kind_of_dtype(dtype) == Kind.INTEGER:
         limits = ml_dtypes.iinfo(_storage(dtype))
         return int(limits.min), int(limits.max)
-    largest = int(ml_dtypes.finfo(_storage(dtype.real_dtype)).max)
+    # Before ml_dtypes 0.7, `int` of a bfloat16 wraps around at 2**63.
+    largest = int(float(ml_dtypes.finfo(_storage(dtype.real_dtype)).max))
     return -largest, largest
 
 
@@ -153,9 +154,29 @@ def _leaf_types(value: Any) -> set[type]:
     return set().union(*map(_leaf_types, value))
 
 
+def _stacked_shape(value: Any, function: str, argument: str) -> tf.TensorShape:
+    """The shape of nested lists that hold tensors. Fails if their static shapes do not stack."""
+    if isinstance(value, _PYTHON_SCALARS):
+        return tf.TensorShape([])
+    if not isinstance(value, list | tuple):
+        is_dense = isinstance(value, (tf.Tensor, tf.Variable, *_NUMPY))
+        return tf.TensorShape(value.shape if is_dense else None)
+    row = tf.TensorShape(None if value else [])
+    for each in value:
+        own = _stacked_shape(each, function, argument)
+        if not own.is_compatible_with(row):
+            raise ValueError(
+                f"{function}: {argument} is a list of tensors of the shapes {row} and {own}, which "
+                "do not stack. Give them one shape, or use tf.ragged.stack."
+            )
+        row = row.merge_with(own)
+    return tf.TensorShape([len(value)]).concatenate(row)
+
+
 def _from_sequence(value: Any, function: str, argument: str) -> Any:
     types = _leaf_types(value)
     if not all(issubclass(t, _PYTHON_SCALARS + _NUMPY) for t in types):
+        _stacked_shape(value, function, argument)
         return _from_object(value, function, argument)  # It may hold tensors.
     texts = [issubclass(t, str | bytes) for t in types]
     if any(texts) and not all(texts):
