@@ -14,6 +14,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 _NATIVE_DTYPES = _dtypes.NUMBER | {tf.string}
+# TensorFlow cannot hand these to an op on a GPU.
+_HOST_DTYPES = {tf.qint16, tf.quint16} | {d for d in _dtypes.FLOAT8 if d.name.endswith("fnuz")}
 
 
 # For each `portable()` block that is open now, its thread. Usually there is none, which is fast
@@ -80,6 +82,18 @@ def runs_on_a_cpu() -> bool:
     return _runs_on(_library.CPU_ONLY)
 
 
+def keeps_assertions() -> bool:
+    """Whether a new assertion is sure to be checked, even if the graph is compiled later."""
+    return runs_on_a_cpu() and not _is_portable()
+
+
+def _may_choose_the_cpu() -> bool:
+    """Whether there is a GPU to avoid. XLA compiles for one device, and an export names none."""
+    if "GPU" not in _tf_private.device_types()[2]:
+        return False
+    return tf.executing_eagerly() or not (_is_portable() or _tf_private.is_tracing_for_xla())
+
+
 class OnGpu(enum.Enum):
     """When a native op can run on a GPU."""
 
@@ -104,7 +118,15 @@ class Forms(Generic[_P, _R]):
 
     def on(self, dtype: tf.DType) -> Callable[_P, _R]:
         """The form that is to run on values of `dtype`, here and now."""
-        return self._native if self.runs_at_once(dtype) or self.runs_native(dtype) else self._stock
+        if self.runs_at_once(dtype):
+            return self._native
+        if dtype in _HOST_DTYPES and _may_choose_the_cpu():
+            return lambda *args, **kwargs: self._on_the_cpu(dtype, *args, **kwargs)
+        return self._native if self.runs_native(dtype) else self._stock
+
+    def _on_the_cpu(self, dtype: tf.DType, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with tf.device("CPU:0"):
+            return (self._native if self.runs_native(dtype) else self._stock)(*args, **kwargs)
 
     def runs_at_once(self, dtype: tf.DType) -> bool:
         """Whether this is the usual eager call, which is native. It is fast to ask."""

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import tensorflow as tf
 
-from tf_where._core import _shapes, _tf_private
+from tf_where._core import _shapes, _tf_private, _unchecked
 from tf_where._core._types import Size, TensorLike
 
 # XLA drops assertions. Those that start with this are kept, by tf_ops/common/xla/assertions.cc.
@@ -19,14 +19,21 @@ def fail(message: str) -> NoReturn:
 
 
 def ensure(
-    holds: bool | tf.Tensor, message: str, tensor: tf.Tensor, *shown: TensorLike
+    holds: bool | tf.Tensor,
+    message: str,
+    tensor: tf.Tensor,
+    *shown: TensorLike,
+    spoils: bool = True,
 ) -> tf.Tensor:
     """Returns `tensor`, after a check that is made now if it can be, and else at run time.
 
-    `shown` are integers, which the error ends with.
+    `shown` are integers, which the error ends with. Where the assertion may be dropped, a failure
+    `spoils` all results of the public call. A caller that marks the bad ones itself turns that off.
     """
     known = tf.get_static_value(holds) if _shapes.is_tensor(holds) else holds
     if known is None:
+        if spoils:
+            _unchecked.note(holds)
         with tf.control_dependencies([tf.debugging.Assert(holds, [_OWNER, message, *shown], 16)]):
             return tf.identity(tensor)
     if not known:

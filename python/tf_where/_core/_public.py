@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from tf_where._core import _tf_private
+import tensorflow as tf
+
+from tf_where._core import _backend, _tf_private, _unchecked
 from tf_where._results import Padded, Unique
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -32,12 +34,14 @@ def _has_keras_tensor(arguments: object) -> bool:
 
 
 def function(plain: _F) -> _F:
-    """Keeps AutoGraph out of a function, and lets it stand in a functional Keras model."""
+    """Keeps AutoGraph out of a function, guards its results, and lets it take `KerasTensor`s."""
 
     @functools.wraps(plain)
     def public(*args: Any, **kwargs: Any) -> Any:
         try:
-            return plain(*args, **kwargs)
+            if tf.executing_eagerly() or _backend.keeps_assertions():
+                return plain(*args, **kwargs)
+            return _unchecked.guarded(lambda: plain(*args, **kwargs))
         except (TypeError, ValueError):
             # A KerasTensor refuses to convert. To look for one first would slow each eager call.
             if not _has_keras_tensor((args, kwargs)):
