@@ -20,8 +20,8 @@ def function_of(reduction: str) -> str:
 
 
 def select(condition: tf.Tensor, x: tf.Tensor, otherwise: TensorLike) -> tf.Tensor:
-    """`tf.where`, at any rank."""
-    return select_stock.select(condition, x, tf.convert_to_tensor(otherwise, x.dtype), False)
+    """`tf.where`, at any rank. Each byte of the condition is 0 or 1."""
+    return select_stock.select_plain(condition, x, tf.convert_to_tensor(otherwise, x.dtype), False)
 
 
 def checked_axes(function: str, x: tf.Tensor, axes: Axes) -> list[int] | tf.Tensor:

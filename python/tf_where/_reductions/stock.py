@@ -16,6 +16,7 @@ from tf_where._core import _division
 from tf_where._core._types import Axes
 from tf_where._reductions.segments import Rows, Segments
 from tf_where._reductions.slices import Slices, select
+from tf_where._truth.stock import plain_bools
 
 # A result, and where the fill takes its place.
 _Filled = tuple[tf.Tensor, tf.Tensor]
@@ -48,7 +49,10 @@ def _worst(dtype: tf.DType, is_max: bool) -> float:
 
 
 def _best(slices: Slices, kept: tf.Tensor, is_max: bool) -> tf.Tensor:
-    """The maximum or the minimum. It passes a NaN on, which XLA's own does not."""
+    """The maximum or the minimum. It passes a NaN on, which XLA's own does not.
+
+    A GPU starts from a finite number, and returns that for a slice of the worst infinity alone.
+    """
     best = slices.fold(tf.reduce_max if is_max else tf.reduce_min, kept)
     if not kept.dtype.is_floating:
         return best
@@ -56,15 +60,22 @@ def _best(slices: Slices, kept: tf.Tensor, is_max: bool) -> tf.Tensor:
     return best * select(~has_nan, tf.ones([], kept.dtype), math.nan)
 
 
+def _beats(slices: Slices, kept: tf.Tensor, worst: float) -> tf.Tensor:
+    """Whether a slice holds anything but the `worst` infinity."""
+    return slices.fold(tf.reduce_any, tf.not_equal(kept, worst))
+
+
 def _extreme(slices: Slices, is_max: bool) -> _Filled:
     dtype, count = slices.values.dtype, slices.count()
     worst = _worst(dtype, is_max)
-    best = _best(slices, slices.keep(slices.values, worst), is_max)
-    if dtype.is_floating:
-        # At that infinity the unselected elements tie too, and take their share of the gradient.
-        length = tf.cast(slices.length(slices.values), dtype)
-        best = select(tf.equal(best, worst), best * _divided(length, count), best)
-    return best, tf.equal(count, 0)
+    kept = slices.keep(slices.values, worst)
+    if not dtype.is_floating:
+        return _best(slices, kept, is_max), tf.equal(count, 0)
+    # For a slice of that infinity alone, the mean is the value, and shares the gradient among the
+    # selected elements. `_best` gets zeros there, or a GPU's gradient would divide by no ties.
+    beats = _beats(slices, kept, worst)
+    best = _best(slices, select(slices.spread(beats), kept, 0), is_max)
+    return select(beats, best, _divided(slices.sum(slices.values), count)), tf.equal(count, 0)
 
 
 def _variance(slices: Slices) -> _Filled:
@@ -95,10 +106,12 @@ class _Exponentials:
     def __init__(self, slices: Slices) -> None:
         values = slices.keep(slices.values, -math.inf)
         self.top = _best(slices, tf.stop_gradient(values), True)
-        self.is_empty = _is_minus_infinity(self.top)
-        self.shifted = values - slices.spread(select(~self.is_empty, self.top, 0))
+        self.shifted = values - slices.spread(select(~_is_minus_infinity(self.top), self.top, 0))
         self.terms = tf.exp(self.shifted)
-        self.sum = select(~self.is_empty, slices.fold(tf.reduce_sum, self.terms), 1)
+        total = slices.fold(tf.reduce_sum, self.terms)
+        # On a GPU, `top` is finite in an empty slice. Any other slice has a term of 1, or a NaN.
+        self.is_empty = _is_minus_infinity(self.top) | (total < 0.5)
+        self.sum = select(~self.is_empty, total, 1)
         self.is_blank = ~slices.mask | slices.spread(self.is_empty)
 
 
@@ -192,7 +205,7 @@ def gradient(
 def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str) -> tf.Tensor:
     """`argmax` or `argmin`, as int64."""
     slices = _slices(reduction, x, mask, axes)
-    values = tf.cast(x, tf.int32) if x.dtype == tf.bool else x
+    values = tf.cast(plain_bools(x), tf.int32) if x.dtype == tf.bool else x
     values, is_max = tf.stop_gradient(slices.like_values(values)), reduction == "argmax"
     worst = _worst(values.dtype, is_max)
     kept = slices.keep(values, worst)
@@ -201,6 +214,7 @@ def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str) -
         reaches = tf.greater_equal if is_max else tf.less_equal
         is_best = reaches(kept, best) | tf.not_equal(kept, kept)
         is_best |= reaches(tf.constant(worst, best.dtype), best)
+        is_best |= ~slices.spread(_beats(slices, kept, worst))
     else:
         is_best = tf.equal(kept, best)
     # `tf.argmax` promises nothing about ties, and refuses an empty axis.

@@ -83,8 +83,6 @@ def _select_trailing(
     condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, name: str | None = None
 ) -> tf.Tensor:
     in_xla = _tf_private.is_tracing_for_xla()
-    if in_xla:  # XLA's select reads only the lowest bit of a bool.
-        condition = plain_bools(condition)
     if (x.dtype.is_quantized or x.dtype in _dtypes.FLOAT8) and not in_xla:
         return tf.identity(_select_by_gather(condition, x, y), name=name)
     ranks = [each.shape.rank for each in (condition, x, y)]
@@ -111,6 +109,16 @@ def select(
     condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, leading: bool, name: str | None = None
 ) -> tf.Tensor:
     """`batch_select` if `leading`, else `where_v2`."""
+    # Under XLA and on a GPU, `tf.where` reads only the lowest bit of a bool.
+    if x.dtype == tf.bool:
+        x, y = plain_bools(x), plain_bools(y)
+    return select_plain(plain_bools(condition), x, y, leading, name)
+
+
+def select_plain(
+    condition: tf.Tensor, x: tf.Tensor, y: tf.Tensor, leading: bool, name: str | None = None
+) -> tf.Tensor:
+    """`select`, for bools whose bytes are known to be 0 or 1."""
     shape = _static_shape(condition, x, y, leading)
     if leading:
         rank = _shapes.max_rank(_shapes.rank_of(x), _shapes.rank_of(y))
@@ -129,6 +137,7 @@ def select_grad(
     condition: tf.Tensor, grad: tf.Tensor, shapes: list[Shape], needed: list[bool], leading: bool
 ) -> list[tf.Tensor | None]:
     """The gradients for an x and a y of the given `shapes`; None for one that is not `needed`."""
+    condition = plain_bools(condition)
     if leading:
         condition = _shapes.align_leading(condition, _shapes.rank_of(grad))
     wide = tf.cast(grad, tf.float32) if grad.dtype in _dtypes.HALF else grad
