@@ -132,3 +132,28 @@ SHAPE_ERRORS = (ValueError, tf.errors.InvalidArgumentError)
 unbatched_modes = pytest.mark.parametrize(
     "mode", [pytest.param(m, id=n) for n, m in MODES.items() if not m.batched]
 )
+
+
+def xla_on_a_cpu(names):
+    """The names of modes, as parameters of which the compiled ones need the CPU.
+
+    On a GPU, XLA drops assertions, and little may follow a result with no `size`.
+    """
+    return [pytest.param(name, marks=[pytest.mark.cpu] * MODES[name].xla) for name in names]
+
+
+def modes_with_xla_on_a_cpu(names=MODES):
+    """The `mode` fixture's values, marked as in `xla_on_a_cpu`."""
+    pairs = zip(names, xla_on_a_cpu(names), strict=True)
+    return pytest.mark.parametrize(
+        "mode", [pytest.param(MODES[name], id=name, marks=each.marks) for name, each in pairs]
+    )
+
+
+raising_modes = modes_with_xla_on_a_cpu()
+unsized_modes = modes_with_xla_on_a_cpu([n for n, m in MODES.items() if not m.batched])
+
+
+def allowing_tf32(tolerance):
+    """For float32 products under XLA, which a GPU rounds to 10 bits even with TF32 turned off."""
+    return max(tolerance, 4e-3) if tf.config.get_visible_devices("GPU") else tolerance

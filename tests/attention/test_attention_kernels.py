@@ -17,13 +17,14 @@ DEPTHS = [1, 2, 3, 7, 8, 13, 16, 31, 32, 50, 128]
 
 
 def broadcast_shape(rng, sides):
-    return [side if rng.random() < 0.6 else 1 for side in sides][rng.integers(3) :]
+    shape = [side if rng.random() < 0.6 else 1 for side in sides][rng.integers(3) :]
+    if shape[0] == sides[0]:  # It would be refused, as one that may be meant for the batch.
+        return [1] * (4 - len(shape)) + shape
+    return shape
 
 
 def random_mask(rng, sides):
     shape = broadcast_shape(rng, sides)
-    if shape[0] == sides[0]:  # It would be refused, as one that may be meant for the batch.
-        shape = [1] * (4 - len(shape)) + shape
     if rng.random() < 0.5:
         return arrays.random_mask(rng, shape, rng.choice([0.05, 0.5, 0.95]))
     padded = np.arange(shape[-1]) < rng.integers(shape[-1] // 3, shape[-1] + 2, [*shape[:-1], 1])
@@ -61,6 +62,7 @@ def random_case(rng, dtype):
     return case
 
 
+@pytest.mark.cpu
 @hypothesis.settings(max_examples=300)
 @hypothesis.given(seed=arrays.seeds, dtype=st.sampled_from([*arrays.REAL, tf.float32]))
 def test_random_arguments(seed, dtype):
@@ -70,6 +72,7 @@ def test_random_arguments(seed, dtype):
     assert_close(case.poisoned().eagerly(), case.expected(), slack * TOLERANCES[dtype])
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(
     ("t", "heads", "kv_heads"), [(1, 1, 1), (1, 4, 4), (1, 12, 2), (3, 4, 2), (70, 1, 1)]
 )
@@ -81,6 +84,7 @@ def test_few_queries_with_many_keys(t, heads, kv_heads):
     assert_close(case.poisoned().eagerly(), case.expected(), 1e-5)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("t", [1, 130])
 def test_logits_in_the_thousands(t):
     # Small integers make the scores exact, so the reference sees the same ones.
@@ -111,6 +115,7 @@ def kept_weights(case):
     return (result.numpy().transpose(0, 2, 1, 3) != 0) / (1 - options["dropout_rate"])
 
 
+@pytest.mark.cpu
 @hypothesis.settings(max_examples=40)
 @hypothesis.given(seed=arrays.seeds, dtype=st.sampled_from([tf.float32, tf.float64]))
 def test_dropout_has_one_pattern_forward_and_backward_under_any_mask(seed, dtype):
@@ -141,6 +146,7 @@ def test_the_pattern_of_a_seed_is_the_same_on_every_target(dtype):
     np.testing.assert_array_equal(kept_weights(case) != 0, wanted)
 
 
+@pytest.mark.cpu
 @hypothesis.settings(max_examples=100)
 @hypothesis.given(seed=arrays.seeds, dtype=st.sampled_from(arrays.REAL))
 def test_what_is_not_finite_reaches_only_the_pairs_that_hold_it(seed, dtype):

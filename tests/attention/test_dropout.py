@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_where as tw
 from tests.attention.reference import Case, assert_close
-from tests.modes import to_numpy, vectorized
+from tests.modes import allowing_tf32, to_numpy, vectorized
 
 SIDE = 256
 
@@ -81,7 +81,7 @@ def test_each_iteration_of_a_batch_draws_as_it_would_alone():
 def test_every_mode_draws_what_the_kernel_does(mode, rate, seed):
     wanted = weights(rate, seed, 70).numpy()
     found = mode(lambda seed: weights(rate, seed, 70), np.int64(seed))
-    np.testing.assert_allclose(found, wanted, 1e-5)
+    np.testing.assert_allclose(found, wanted, allowing_tf32(1e-5))
 
 
 def test_one_integer_is_a_seed(form):

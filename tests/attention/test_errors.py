@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import SHAPE_ERRORS, unbatched_modes
+from tests.attention.reference import Case
+from tests.modes import MODES, SHAPE_ERRORS, allowing_tf32, raising_modes, unbatched_modes
 
 X = np.ones((2, 5, 4, 3), np.float32)
 LAYOUT = r"\[batch, T, heads, depth\].*\[batch, heads, T, depth\]"
@@ -70,6 +71,11 @@ def test_shapes_that_show_only_at_run_time(mode, shapes):
         ({"local_window_size": (1, 2**63)}, ValueError, "local_window_size is 92"),
         ({"local_window_size": (1, 2, 3)}, ValueError, "Pass an int, or"),
         ({"query_offset": 1.5}, TypeError, "query_offset has dtype float"),
+        ({"query_offset": 2**63}, ValueError, "query_offset must be.*holds 92"),
+        ({"query_offset": [0, -(2**63) - 1]}, ValueError, "query_offset must be.*holds -92"),
+        ({"query_offset": np.uint64(2**64 - 1)}, ValueError, "query_offset must be.*holds 18"),
+        ({"query_offset": tf.constant([0, 2**63], tf.uint64)}, ValueError, "query_offset must be"),
+        ({"dropout_rate": 0.5, "seed": 2**64}, ValueError, "seed is 18"),
         ({"query_offset": [1, 2, 3]}, SHAPE_ERRORS, "query_offset has shape.*one for each"),
         ({"query_offset": [[1], [2]]}, SHAPE_ERRORS, "query_offset has shape"),
         ({"soft_cap": 0}, ValueError, "soft_cap is 0"),
@@ -87,6 +93,7 @@ def test_other_bad_arguments(form, options, error, message):
         tw.dot_product_attention(X, X, X, **options)
 
 
+@raising_modes
 @pytest.mark.parametrize("hidden", [np.float32(-1e9), np.float16(-np.inf), np.int32(-10_000)])
 def test_an_additive_mask_is_refused(mode, hidden):
     mask = np.array([0, 0, 0, hidden, hidden], hidden.dtype)
@@ -94,6 +101,7 @@ def test_an_additive_mask_is_refused(mode, hidden):
         mode(lambda x, mask: tw.dot_product_attention(x, x, x, mask=mask), X, mask)
 
 
+@raising_modes
 @pytest.mark.parametrize(
     ("batch", "shape", "spellings"),
     [
@@ -109,7 +117,7 @@ def test_a_mask_that_may_be_meant_for_the_batch_is_refused(mode, batch, shape, s
     padding = np.broadcast_to(np.arange(5) < 3, shape)
     with pytest.raises(SHAPE_ERRORS, match=spellings):
         mode(attend, X[[0] * batch], padding)
-    np.testing.assert_allclose(mode(attend, X, padding), X, 1e-6)
+    np.testing.assert_allclose(mode(attend, X, padding), X, allowing_tf32(1e-6))
 
 
 @unbatched_modes
@@ -119,6 +127,27 @@ def test_a_causal_mask_of_rank_2_is_never_in_doubt(mode):
     np.testing.assert_allclose(found, tw.dot_product_attention(x, x, x, is_causal=True))
 
 
+@raising_modes
+@pytest.mark.parametrize(("batch", "shape"), [(4, (4, 5, 5)), (4, (4, 1, 5)), (5, (5, 5))])
+def test_a_bias_that_may_be_meant_for_the_batch_is_refused(mode, batch, shape):
+    def attend(x, bias):
+        return tw.dot_product_attention(x, x, x, bias)
+
+    padding = np.broadcast_to(np.float32([0, 0, 0, -np.inf, -np.inf]), shape)
+    with pytest.raises(SHAPE_ERRORS, match=r"bias may be .*bias\[:, None"):
+        mode(attend, X[[0] * batch], padding)
+    np.testing.assert_allclose(mode(attend, X, padding), X, allowing_tf32(1e-6))
+
+
+@pytest.mark.parametrize("name", ["eager", "unknown_rank", "portable_xla_unknown_dims"])
+def test_a_bias_by_distance_of_rank_2_is_never_in_doubt(name):
+    x = np.random.default_rng(0).normal(size=(5, 5, 1, 2))
+    distances = np.arange(5.0) - np.arange(5)[:, None]
+    bias = np.where(distances > 0, -np.inf, distances)
+    found = MODES[name](lambda x, bias: tw.dot_product_attention(x, x, x, bias), x, bias)
+    np.testing.assert_allclose(found, Case(x, x, x, x, bias).expected()[0])
+
+
 def test_bad_dtypes():
     with pytest.raises(TypeError, match="query has dtype int32"):
         tw.dot_product_attention(*[X.astype(np.int32)] * 3)
@@ -126,6 +155,7 @@ def test_bad_dtypes():
         tw.dot_product_attention(tf.constant(X), X, tf.cast(X, tf.float16))
 
 
+@pytest.mark.cpu
 def test_the_raw_op_checks_what_python_would():
     op = tf.load_op_library(tw.build_info()["library"]).tf_where_masked_attention
     x, seeds = tf.constant(X), [[0, 0]] * 3

@@ -8,7 +8,8 @@ import tf_where as tw
 
 RNG = np.random.default_rng(0)
 INPUTS = [
-    tf.constant(RNG.normal(size=s)) for s in [(2, 3, 2, 2), (2, 3, 1, 2), (2, 3, 1, 1), (2, 1, 3)]
+    tf.constant(RNG.normal(size=s))
+    for s in [(2, 3, 2, 2), (2, 3, 1, 2), (2, 3, 1, 1), (1, 2, 1, 3)]
 ]
 MASK = np.array([[1, 1, 1], [0, 1, 1]])[:, None, None]
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import MODES, SHAPE_ERRORS
+from tests.modes import MODES, SHAPE_ERRORS, xla_on_a_cpu
 
 LENGTHS = [5, 0, 1, 150, 70, 1]
 
@@ -84,6 +84,7 @@ def test_dense_queries_pool_ragged_rows_and_the_reverse():
     assert spread[:, :, 0, 0].to_list() == [[2, 2], [], [8]]
 
 
+@pytest.mark.cpu
 def test_under_xla_after_a_filter():
     @tf.function(jit_compile=True)
     def attend(x):
@@ -114,7 +115,9 @@ def test_second_derivatives():
     np.testing.assert_allclose(hessian(ragged), hessian(padded), 1e-9)
 
 
-@pytest.mark.parametrize("name", ["eager", "unknown_dims", "xla", "portable_unknown_dims"])
+@pytest.mark.parametrize(
+    "name", xla_on_a_cpu(["eager", "unknown_dims", "xla", "portable_unknown_dims"])
+)
 @pytest.mark.parametrize(
     ("splits", "message"),
     [
@@ -132,6 +135,37 @@ def test_rows_that_do_not_fit_are_an_error(name, splits, message):
 
     with pytest.raises(SHAPE_ERRORS, match=message):
         MODES[name](run, *map(np.int64, splits))
+
+
+@pytest.mark.parametrize("short", range(3), ids=["query", "key and value", "all"])
+@pytest.mark.parametrize("splits", [[0, 1, 2], [1, 2, 3]], ids=str)
+def test_splits_that_leave_out_tokens_are_an_error(form, short, splits):
+    def run(splits):
+        bad = tf.RaggedTensor.from_row_splits(tf.ones([3, 1, 1]), splits, validate=False)
+        good = rows_of(bad.values, [1, 2])
+        query, key = [(bad, good), (good, bad), (bad, bad)][short]
+        return tw.dot_product_attention(query, key, key).values
+
+    with pytest.raises(ValueError, match="must go from 0 to its number of tokens, 3"):
+        run(np.int64(splits))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="row splits"):
+        tf.function(run, autograph=False)(tf.constant(splits))
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("ragged_rank", [2, 3])
+def test_a_batch_with_no_tokens_needs_no_heads_or_depth(form, traced, ragged_rank):
+    tokens = tf.ones([3, 2, 4]).numpy().tolist()
+    both = tf.ragged.constant([tokens, [], [], tokens], ragged_rank=ragged_rank)
+    full, empty = both[::3], both[1:3]
+    spec = tf.RaggedTensorSpec(
+        [None, None, None, 4 if ragged_rank == 2 else None], ragged_rank=ragged_rank
+    )
+    attend = tf.function(lambda *inputs: ragged(*inputs), [spec] * 3) if traced else ragged
+    assert attend(empty, empty, empty).to_list() == [[], []]
+    assert attend(empty, full, full).to_list() == [[], []]
+    assert attend(full, empty, empty).to_list() == np.zeros([2, 3, 2, 4]).tolist()
+    assert ragged(tf.ones([2, 1, 6, 4]), empty, empty).numpy().tolist() == [[[[0] * 4] * 6]] * 2
 
 
 def test_other_errors():

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_where as tw
 from tests import arrays, processes
 from tests.attention.reference import Case, assert_close
-from tests.modes import native_ops, to_numpy, vectorized
+from tests.modes import allowing_tf32, native_ops, to_numpy, vectorized
 
 
 def with_everything(dtype=np.float64):
@@ -36,7 +36,7 @@ def test_narrow_dtypes(form, jit, dtype):
         *map(tf.constant, case.poisoned().arrays())
     )
     assert {each.dtype for each in found} == {dtype}
-    assert_close(to_numpy(found), case.expected(), 2e-2 if dtype.size == 2 else 1e-5)
+    assert_close(to_numpy(found), case.expected(), 2e-2 if dtype.size == 2 else allowing_tf32(1e-5))
 
 
 def test_no_mask_and_decoding(mode):
@@ -199,6 +199,7 @@ def test_a_check_of_numerics_passes_beside_a_query_that_sees_nothing():
         tf.debugging.disable_check_numerics()
 
 
+@pytest.mark.cpu
 def test_static_shapes_are_kept_and_portable_graphs_are_stock(form):
     specs = [
         tf.TensorSpec(shape) for shape in ([None, 7, 4, 8], [None, None, 2, 8], [None, None, 2, 5])
@@ -208,6 +209,7 @@ def test_static_shapes_are_kept_and_portable_graphs_are_stock(form):
     assert bool(native_ops(graph)) == (form == "native")
 
 
+@pytest.mark.cpu
 def test_results_have_the_same_bits_on_any_thread_count():
     code = """
         import hashlib, numpy as np

@@ -70,3 +70,30 @@ def test_a_column_of_ragged_labels_in_a_graph():
     specs = [tf.RaggedTensorSpec([None] * 3, each.dtype) for each in (tokens, labels)]
     loss = tf.function(lambda x, y: tw.linear_cross_entropy(x, 0 * KERNEL, y), specs)
     np.testing.assert_allclose(tf.exp(loss(tokens, labels).values), [3, 3, 3], 1e-6)
+
+
+@pytest.mark.parametrize("jit", [None, False, pytest.param(True, marks=pytest.mark.cpu)])
+@pytest.mark.parametrize("rows", [slice(1, 2), slice(0)], ids=["no tokens", "no rows"])
+def test_a_batch_with_no_tokens_takes_its_depth_from_the_kernel(form, jit, rows):
+    def run(tokens, labels):
+        kernel = tf.constant(KERNEL)
+        with tf.GradientTape() as tape:
+            tape.watch(kernel)
+            hidden = tw.dense(tokens, kernel, where=labels >= 0)
+            losses = tw.linear_cross_entropy(tokens, KERNEL.T, labels, transpose_kernel=True)
+        return hidden, losses, tape.gradient(hidden.values, kernel)
+
+    if jit is not None:
+        specs = [tf.RaggedTensorSpec([None] * 3), tf.RaggedTensorSpec([None] * 2, tf.int32)]
+        run = tf.function(run, specs, jit_compile=jit, autograph=False)
+    labels = tf.ragged.constant([[0, 1], [], [2]])[rows]
+    hidden, losses, gradient = run(tf.ragged.constant(TOKENS)[rows], labels)
+    assert hidden.to_list() == losses.to_list() == labels.to_list()
+    assert hidden.values.shape == [0, 3]
+    assert gradient.numpy().tolist() == [[0] * 3] * 2
+
+
+def test_an_empty_matrix_or_empty_lists_are_as_good():
+    tokens = tf.ragged.constant(TOKENS)
+    assert tw.dense(tokens[1], KERNEL).shape == [0, 3]
+    assert tw.linear_cross_entropy(tokens[1:2], KERNEL, [[]], where=[[]]).to_list() == [[]]

@@ -27,6 +27,27 @@ def test_every_integer_argument_has_a_range(form, function, argument, value):
         CALLS[function][0](**{argument: value})
 
 
+@pytest.mark.parametrize(
+    ("argument", "call"),
+    [
+        ("axis", lambda n: tw.reduce_sum([1.0], n, where=True)),
+        ("axis", lambda n: tw.softmax([1.0], n, where=True)),
+        ("count", lambda n: tw.boolean_unmask(tw.Padded([1], n), [True])),
+        ("fill_value", lambda n: tw.argwhere([0], size=1, fill_value=n)),
+        (
+            "query_offset",
+            lambda n: tw.dot_product_attention(*[[[[[1.0]]]]] * 3, is_causal=True, query_offset=n),
+        ),
+    ],
+)
+def test_the_greatest_uint64_is_not_taken_for_minus_one(argument, call):
+    greatest = tf.constant(2**64 - 1, tf.uint64)
+    with pytest.raises(ValueError, match=f"{argument} .* 18446744073709551615"):
+        call(greatest)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"{argument} must be from"):
+        tf.function(call, autograph=False)(greatest)
+
+
 CAP = """
     import contextlib, resource, numpy as np, tensorflow as tf, tf_where as tw
 
@@ -41,6 +62,7 @@ CAP = """
 """
 
 
+@pytest.mark.cpu
 def test_an_absurd_size_is_an_error():
     code = """
     x = tf.constant([1.0, 0.0])
@@ -70,6 +92,7 @@ def test_an_absurd_size_is_an_error():
     assert {line[0] for line in lines} <= {"ResourceExhaustedError", "ValueError"}
 
 
+@pytest.mark.cpu
 def test_scratch_that_does_not_fit_is_an_error():
     code = """
     x = tf.random.uniform([2**24], 0, 2**62, tf.int64, seed=0)
@@ -89,6 +112,7 @@ def test_scratch_that_does_not_fit_is_an_error():
     assert processes.run_code(CAP + code).splitlines() == ["exhausted"] * 3 + ["[1 2]"]
 
 
+@pytest.mark.cpu
 def test_tensorflows_allocator_counts_the_scratch_of_unique():
     code = """
         import tensorflow as tf, tf_where as tw

@@ -61,8 +61,9 @@ def dot_product_attention(
 
     Raises:
         TypeError: If the dtypes differ or are not floats, or `bias` holds bools.
-        ValueError: While tracing, if the shapes do not fit, or `mask` is additive or may be meant
-            in two ways. In eager mode and at run time, that is a `tf.errors.InvalidArgumentError`.
+        ValueError: While tracing, if the shapes do not fit, `mask` is additive, or `mask` or
+            `bias` may be meant in two ways. In eager mode and at run time, that is a
+            `tf.errors.InvalidArgumentError`. Also if an integer argument is out of range.
 
     Example:
         >>> zeros = tf.zeros([1, 3, 1, 1])

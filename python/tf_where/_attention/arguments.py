@@ -67,7 +67,10 @@ def _to_seeds(seed: TensorLike | None, rate: float) -> tf.Tensor:
         return _operands.to_small_constant(((0, 0),))
     if seed is None:
         return tf.random.uniform([1, 2], 0, tf.int64.max, tf.int64)
-    pair = _operands.to_tensor(FUNCTION, "seed", seed)
+    try:
+        pair = _operands.to_tensor(FUNCTION, "seed", seed)
+    except OverflowError:
+        raise ValueError(f"{FUNCTION}: seed is {seed}. Pass integers that int64 holds.") from None
     if not pair.dtype.is_integer:
         raise TypeError(f"{FUNCTION}: seed has dtype {pair.dtype.name}. Pass integers.")
     if pair.shape.rank != 0 and not pair.shape.is_compatible_with([2]):

@@ -34,6 +34,42 @@ def _aligned(argument: str, tensor: tf.Tensor, query: tf.Tensor, key: tf.Tensor)
     return with_rank_4(_shapes.insert_ones(tensor, 0, 4 - _shapes.rank_of(tensor)))
 
 
+def _is_a_band(tensor: tf.Tensor) -> tf.Tensor:
+    """Whether each diagonal is constant, as in a causal mask or a window but not in padding."""
+    pairs = with_rank_4(_shapes.insert_ones(tensor, 0, 4 - _shapes.rank_of(tensor)))
+    pairs = plain_bools(pairs) if pairs.dtype == tf.bool else tf.stop_gradient(pairs)
+    return tf.reduce_all(tf.equal(pairs[:, :, 1:, 1:], pairs[:, :, :-1, :-1]))
+
+
+def _unambiguous(argument: str, tensor: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+    """Refuses a mask or bias whose first size is that of the batch, and also of T or the heads."""
+    readings = {
+        2: (1, "[batch, S] or [T, S]", "[:, None, None]", "[None, None]"),
+        3: (2, "[batch, T, S] or [heads, T, S]", "[:, None]", "[None]"),
+    }
+    for rank, (axis, shapes, for_batch, for_other) in readings.items():
+        if tensor.shape.rank not in (rank, None):
+            continue
+        first = _shapes.dim(tensor if tensor.shape.rank else tf.expand_dims(tensor, -1), 0)
+        sides = [first, _shapes.dim(query, 0), _shapes.dim(query, axis)]
+        known = {each for each in sides if isinstance(each, int)}
+        if len(known) > 1 or known & {0, 1}:
+            continue
+        if not _shapes.is_known(sides):
+            first, *sides = (tf.cast(each, tf.int64) for each in sides)
+        doubts = [_shapes.are_equal(first, each) for each in sides[-2:]]
+        doubts += [first > 1, _shapes.are_equal(_shapes.rank_of(tensor), rank)]
+        if rank == 2:
+            doubts.append(~_is_a_band(tensor))
+        holds = not all(doubts) if _shapes.is_known(doubts) else ~tf.reduce_all(doubts)
+        message = (
+            f"{FUNCTION}: {argument} may be {shapes}. Give it rank 4: {argument}{for_batch} for "
+            f"the first, or {argument}{for_other} for the second."
+        )
+        tensor = _checks.ensure(holds, message, tensor)
+    return tensor
+
+
 def _looks_like_a_mask(bias: tf.Tensor | Literal) -> bool:
     if not isinstance(bias, Literal):
         return bool(bias.dtype == tf.bool)
@@ -57,7 +93,8 @@ def to_bias(bias: TensorLike | None, query: tf.Tensor, key: tf.Tensor) -> list[t
         isinstance(operand, Literal) and operand.dtype != query.dtype
     )
     dtype = tf.float32 if query.dtype.size == 2 and is_wider else query.dtype
-    return [_aligned("bias", _operands.to_dtype(FUNCTION, "bias", bias, dtype), query, key)]
+    tensor = _operands.to_dtype(FUNCTION, "bias", bias, dtype)
+    return [_aligned("bias", _unambiguous("bias", tensor, query), query, key)]
 
 
 def _tuple_depth(value: Any) -> int | None:
@@ -88,45 +125,11 @@ def _to_truths(given: TensorLike) -> tf.Tensor:
     return _checks.ensure(holds, message, mask)
 
 
-def _is_a_band(mask: tf.Tensor) -> tf.Tensor:
-    """Whether each diagonal is constant, as in a causal mask or a window but not in padding."""
-    ones = plain_bools(with_rank_4(_shapes.insert_ones(mask, 0, 4 - _shapes.rank_of(mask))))
-    return tf.reduce_all(tf.equal(ones[:, :, 1:, 1:], ones[:, :, :-1, :-1]))
-
-
-def _unambiguous(mask: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-    """Refuses a mask whose first dimension lines up with another, but may be meant as the batch."""
-    readings = {
-        2: (1, "[batch, S] or [T, S]", "mask[:, None, None] for the first, or mask[None, None]"),
-        3: (2, "[batch, T, S] or [heads, T, S]", "mask[:, None] for the first, or mask[None]"),
-    }
-    for rank, (axis, shapes, spellings) in readings.items():
-        if mask.shape.rank not in (rank, None):
-            continue
-        first = (
-            _shapes.dim(mask, 0) if mask.shape.rank else _shapes.dim(tf.expand_dims(mask, -1), 0)
-        )
-        sides = [first, _shapes.dim(query, 0), _shapes.dim(query, axis)]
-        known = {each for each in sides if isinstance(each, int)}
-        if len(known) > 1 or known & {0, 1}:
-            continue
-        if not _shapes.is_known(sides):
-            first, *sides = (tf.cast(each, tf.int64) for each in sides)
-        doubts = [_shapes.are_equal(first, each) for each in sides[-2:]]
-        doubts += [first > 1, _shapes.are_equal(_shapes.rank_of(mask), rank)]
-        if rank == 2:
-            doubts.append(~_is_a_band(mask))
-        holds = not all(doubts) if _shapes.is_known(doubts) else ~tf.reduce_all(doubts)
-        message = f"{FUNCTION}: mask may be {shapes}. Give it rank 4: {spellings} for the second."
-        mask = _checks.ensure(holds, message, mask)
-    return mask
-
-
 def to_masks(mask: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
     """Any number, of rank 4."""
     masks = mask if isinstance(mask, tuple) and _tuple_depth(mask) is None else [mask]
     return [
-        _aligned("mask", _unambiguous(_to_truths(each), query), query, key)
+        _aligned("mask", _unambiguous("mask", _to_truths(each), query), query, key)
         for each in masks
         if each is not None
     ]
@@ -163,7 +166,7 @@ def to_segment_ids(ids: Any, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor
         _checks.require_broadcast(
             owner.shape.as_list()[:2], tensor, FUNCTION, "segment_ids", "[batch, length]"
         )
-        tensor = tf.cast(tensor, tf.int64)
+        tensor = tf.cast(plain_bools(tensor) if tensor.dtype == tf.bool else tensor, tf.int64)
         if not (tensor.shape.is_fully_defined() and tensor.shape == owner.shape[:2]):
             tensor = tf.broadcast_to(tensor, _shapes.as_sizes(sides))
         results.append(tensor)
@@ -174,9 +177,7 @@ def to_offsets(offset: TensorLike, batch: int | tf.Tensor) -> list[tf.Tensor]:
     """None, or one of the shape `[batch]`."""
     if type(offset) is int and offset == 0:
         return []
-    tensor = _operands.to_tensor(FUNCTION, "query_offset", offset)
-    if not tensor.dtype.is_integer:
-        raise TypeError(f"{FUNCTION}: query_offset has dtype {tensor.dtype.name}. Pass integers.")
+    tensor = _operands.to_int64(FUNCTION, "query_offset", offset)
     advice = "Pass one integer, or one for each of the batch."
     _checks.require_broadcast(
         [batch if isinstance(batch, int) else None],
@@ -186,4 +187,4 @@ def to_offsets(offset: TensorLike, batch: int | tf.Tensor) -> list[tf.Tensor]:
         "[batch]",
         advice,
     )
-    return [tf.broadcast_to(tf.cast(tensor, tf.int64), _shapes.as_sizes([batch]))]
+    return [tf.broadcast_to(tensor, _shapes.as_sizes([batch]))]

@@ -8,6 +8,18 @@ from tf_where._core import _checks, _operands, _ragged, _shapes
 from tf_where._core._types import TensorLike
 
 
+def _covering(argument: str, splits: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
+    """The row splits, after a check that they leave out no token at either end."""
+    count = _shapes.dim(tokens, 0)
+    message = f"{FUNCTION}: the row splits of {argument} must go from 0 to its number of tokens,"
+    if (known := tf.get_static_value(splits)) is None or not isinstance(count, int):
+        covers = tf.equal(splits[0], 0) & tf.equal(splits[-1], count)
+        return _checks.ensure(covers, message, splits, count)
+    if known[:1].tolist() != [0] or known[-1] != count:
+        raise ValueError(f"{message} {count}. They are {known}.")
+    return splits
+
+
 def _flat(argument: str, tensor: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The tokens, and their row splits."""
     if tensor.shape.rank not in (4, None):
@@ -42,14 +54,21 @@ class Sequences:
             for argument, each in given.items()
         }
         self._query = tensors["query"]
-        (query, self._of_queries), (key, of_keys), (value, of_values) = (
+        (query, of_queries), (key, of_keys), (value, of_values) = (
             _flat(*pair) for pair in tensors.items()
         )
         message = f"{FUNCTION}: the rows of value do not match those of key."
         of_keys = _ragged.matched(message, of_values, of_keys, of_keys)
+        self._of_queries = _covering("query", of_queries, query)
+        of_keys = _covering("key", of_keys, key)
         counts = [_shapes.dim(each, 0) - 1 for each in (self._of_queries, of_keys)]
         message = f"{FUNCTION}: query and key differ in their numbers of rows:"
         self._of_keys = _checks.ensure(_shapes.are_equal(*counts), message, of_keys, *counts)
+        heads, depth = _shapes.dim(value, 1), _shapes.dim(query, 2)
+        key = _ragged.with_sides_if_empty(key, tensors["key"], [heads, depth])
+        sides = [_shapes.dim(key, axis) for axis in (1, 2)]
+        query = _ragged.with_sides_if_empty(query, tensors["query"], sides)
+        value = _ragged.with_sides_if_empty(value, tensors["value"], sides)
         self.inputs = [tf.expand_dims(each, 0) for each in (query, key, value)]
 
     def cut(self, p: Problem, query_offset: TensorLike) -> Problem:

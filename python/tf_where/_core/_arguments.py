@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _shapes
+from tf_where._core import _operands, _shapes
 from tf_where._core._types import Axes, Size
 
 # The most dimensions that a tensor can have.
@@ -69,7 +69,7 @@ def _to_optional_scalar(function: str, argument: str, value: object) -> Size | N
         if tensor.shape.rank not in (0, None):
             raise ValueError(f"{function}: {argument} has shape {tensor.shape}. Pass a scalar.")
         if tf.get_static_value(tensor) is None:
-            return tf.cast(tensor, tf.int64)
+            return _operands.to_int64(function, argument, tensor)
     return to_int(function, argument, value)
 
 
@@ -99,7 +99,7 @@ def to_axes(function: str, axis: object) -> Axes:
             raise TypeError(f"{function}: axis has dtype {tensor.dtype.name}. Pass integers.")
         axis = tf.get_static_value(tensor)
         if axis is None:
-            return tf.reshape(tf.cast(tensor, tf.int64), [-1])
+            return tf.reshape(_operands.to_int64(function, "axis", tensor), [-1])
     if isinstance(axis, np.ndarray):
         axis = axis.tolist()
     listed = axis if isinstance(axis, list | tuple | range) else [axis]

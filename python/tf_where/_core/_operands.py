@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _dtypes, _shapes, _tf_private
+from tf_where._core import _checks, _dtypes, _shapes, _tf_private
 from tf_where._core._literals import Kind, Literal, classify, common_dtype
 from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import TensorLike
@@ -137,3 +137,22 @@ def to_floats(function: str, arguments: dict[str, TensorLike]) -> list[tf.Tensor
         leader if name == first else to_dtype(function, name, each, leader.dtype)
         for name, each in arguments.items()
     ]
+
+
+def to_int64(function: str, argument: str, value: TensorLike) -> tf.Tensor:
+    """Converts integers of any dtype. One that a cast would wrap around is an error."""
+    message = f"{function}: {argument} must be from -2**63 to 2**63 - 1, but holds"
+    operand = classify(value, function, argument)
+    if isinstance(operand, Literal) and (bad := operand.outside(tf.int64)) is not None:
+        raise ValueError(f"{message} {bad}.")
+    tensor = to_tensor(function, argument, value if isinstance(operand, Literal) else operand)
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"{function}: {argument} has dtype {tensor.dtype.name}. Pass integers.")
+    result = tf.cast(tensor, tf.int64)
+    if tensor.dtype != tf.uint64:
+        return result
+    if (known := tf.get_static_value(tensor)) is None:
+        return _checks.ensure(tf.reduce_all(result >= 0), f"{message} more.", result)
+    if (most := int(np.max(known, initial=0))) > tf.int64.max:
+        raise ValueError(f"{message} {most}.")
+    return result

@@ -1,5 +1,6 @@
 """The rows of ragged tensors: how other operands line up with their flat values."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tf_where._core import _checks, _shapes
 from tf_where._core._literals import UnevenRowsError
+from tf_where._core._types import Size
 
 
 def to_tensor(convert: Callable[[Any], tf.Tensor], value: Any) -> tf.Tensor:
@@ -130,6 +132,26 @@ def with_dense_end(function: str, argument: str, tensor: tf.Tensor, dims: int) -
         values = with_dense_end(function, argument, tensor.values, dims)
         return tensor if values is tensor.values else tensor.with_values(values)
     return _as_dense(f"{function}: only the tokens of {argument} may differ in number.", tensor)
+
+
+def with_sides_if_empty(values: tf.Tensor, given: tf.Tensor, sides: list[Size]) -> tf.Tensor:
+    """The flat `values` of `with_dense_end(given)`, which end in `sides` if there are none.
+
+    With no token to measure, a ragged last dimension of `given` has no size of its own.
+    """
+    if not isinstance(given, tf.RaggedTensor):
+        return values
+    # The flat values have the last dimensions, less their own first.
+    ragged = range(-len(sides), 1 - given.flat_values.shape.rank)
+    axes = [axis for axis in ragged if given.shape[axis] is None]
+    if not axes:
+        return values
+    own = _shapes.sides_of(values)
+    count = math.prod(own[: -len(sides)])
+    is_empty = _shapes.at_least_one(count) - count  # 1 or 0.
+    for axis in axes:
+        own[axis] += is_empty * (sides[axis] - own[axis])
+    return _shapes.reshape(values, own)
 
 
 def _flattened(message: str, operand: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

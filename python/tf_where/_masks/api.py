@@ -19,10 +19,7 @@ def _unpadded(function: str, values: Any) -> tuple[Any, tf.Tensor | None]:
     """The values, and their int64 count if they came in a `Padded`."""
     if not isinstance(values, Padded):
         return values, None
-    count = _operands.to_tensor(function, "count", values.count)
-    if not count.dtype.is_integer:
-        raise TypeError(f"{function}: count has dtype {count.dtype.name}. Pass integers.")
-    return values.values, tf.cast(count, tf.int64)
+    return values.values, _operands.to_int64(function, "count", values.count)
 
 
 @overload

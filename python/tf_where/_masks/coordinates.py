@@ -9,13 +9,14 @@ from tf_where._core._types import Size, TensorLike
 from tf_where._masks import dense, native
 from tf_where._results import Padded
 from tf_where._truth.api import to_condition, to_mask
+from tf_where._truth.stock import plain_bools
 
 
 def _to_fill(function: str, fill_value: TensorLike) -> tf.Tensor:
     if _shapes.is_tensor(fill_value):
         fill_value = _operands.to_tensor(function, "fill_value", fill_value)
         if fill_value.dtype.is_integer:
-            fill_value = tf.cast(fill_value, tf.int64)
+            fill_value = _operands.to_int64(function, "fill_value", fill_value)
     fill = _operands.to_fill(function, fill_value, tf.int64)
     if fill.shape.rank not in (0, None):
         raise ValueError(f"{function}: fill_value has shape {fill.shape}. Pass a scalar.")
@@ -97,7 +98,8 @@ def argwhere(
         ([[0, 1], [1, 0], [-1, -1]], 2)
     """
     if type(a) is tf.RaggedTensor and size is None and batch_dims == 0:
-        return tf.where(to_condition("argwhere", "a", a), name=name)
+        mask = to_condition("argwhere", "a", a)
+        return tf.where(mask.with_flat_values(plain_bools(mask.flat_values)), name=name)
     return _coordinates("argwhere", a, size, fill_value, batch_dims, name)
 
 

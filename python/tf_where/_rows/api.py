@@ -29,6 +29,15 @@ def _to_product(
     return _operands.to_floats(function, given)
 
 
+def _with_depth(
+    values: tf.Tensor, inputs: tf.RaggedTensor, kernel: tf.Tensor, transposes: bool
+) -> tf.Tensor:
+    """The flat values of `inputs`. If there are none to show a ragged depth, it is the kernel's."""
+    if kernel.shape.rank not in (2, None):
+        return values
+    return _ragged.with_sides_if_empty(values, inputs, [_shapes.dim(kernel, int(transposes))])
+
+
 def _flattened(
     function: str, inputs: tf.RaggedTensor, **entries: TensorLike | None
 ) -> tuple[Callable[[tf.Tensor], tf.Tensor], list[tf.Tensor | None]]:
@@ -115,9 +124,12 @@ def dense(
                [0., 0.]], dtype=float32)
     """
     restore = None
+    values: tf.Tensor = inputs
     if type(inputs) is tf.RaggedTensor:
-        restore, (inputs, where) = _flattened("dense", inputs, where=where)
-    values, weights, *shifts = _to_product("dense", inputs, kernel, bias)
+        restore, (values, where) = _flattened("dense", inputs, where=where)
+    values, weights, *shifts = _to_product("dense", values, kernel, bias)
+    if restore:
+        values = _with_depth(values, inputs, weights, bool(transpose_kernel))
     result = native.dense.on(values.dtype)(
         values,
         weights,
@@ -176,9 +188,12 @@ def linear_cross_entropy(
     """
     function = "linear_cross_entropy"
     restore = None
+    values: tf.Tensor = inputs
     if type(inputs) is tf.RaggedTensor:
-        restore, (inputs, labels, where) = _flattened(function, inputs, labels=labels, where=where)
-    values, weights, *shifts = _to_product(function, inputs, kernel, bias)
+        restore, (values, labels, where) = _flattened(function, inputs, labels=labels, where=where)
+    values, weights, *shifts = _to_product(function, values, kernel, bias)
+    if restore:
+        values = _with_depth(values, inputs, weights, bool(transpose_kernel))
     if isinstance(label_smoothing, bool):
         raise TypeError(f"{function}: label_smoothing is a bool. Pass a constant from 0 to 1.")
     smoothing = _arguments.to_number(function, "label_smoothing", label_smoothing)
