@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_where as tw
 from tests import arrays
-from tests.modes import MODES, SHAPE_ERRORS, vectorized
+from tests.modes import MODES, SHAPE_ERRORS, vectorized, xla_on_a_cpu
 from tf_where._masks import native
 
 T, F = True, False
@@ -44,7 +44,9 @@ def test_it_filters_the_last_masked_dimension(levels, inner, depth, seed):
     assert picked.ragged_rank == tf.ragged.boolean_mask(data, mask).ragged_rank
 
 
-@pytest.mark.parametrize("name", [n for n, m in MODES.items() if not m.batched and "rank" not in n])
+@pytest.mark.parametrize(
+    "name", xla_on_a_cpu([n for n, m in MODES.items() if not m.batched and "rank" not in n])
+)
 def test_values_and_gradients_in_each_mode(name):
     def run(values, splits, keep):
         with tf.GradientTape() as tape:
@@ -93,6 +95,7 @@ def test_a_mask_of_other_rows_is_refused(wrap, function, mask, message):
         wrap(function)(WORDS, mask)
 
 
+@pytest.mark.cpu
 def test_xla_checks_the_rows_although_it_drops_assertions(form):
     pick = tf.function(tw.boolean_mask, jit_compile=True)
     assert pick(WORDS, tf.ragged.constant([[T, F, T], [], [F, T]])).to_list() == [[1, 3], [], [5]]

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_where as tw
 from tests import arrays
 from tests.arrays import assert_same_bits, random_bits, random_mask, truth
-from tests.modes import MODES, SHAPE_ERRORS, native_ops, vectorized
+from tests.modes import MODES, SHAPE_ERRORS, native_ops, vectorized, xla_on_a_cpu
 
 T, F = True, False
 X = np.arange(12.0).reshape(2, 3, 2)
@@ -122,7 +122,7 @@ def test_lists_numbers_and_variables(form):
     assert variable.numpy().tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("name", MODES)
+@pytest.mark.parametrize("name", xla_on_a_cpu(MODES))
 def test_a_wrong_number_of_rows_is_an_error_with_both_figures(name):
     with pytest.raises(SHAPE_ERRORS, match=r"(?s)2 rows.* 3 true|true entry.*2\W+3"):
         MODES[name](tw.boolean_update, X, MASK, ROWS[:2])
@@ -165,6 +165,7 @@ def test_bad_values_are_named(values, error, message):
         tw.boolean_update([1, 2], [T, T], values)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("jit", [False, True])
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_number_of_rows_that_only_the_run_knows(jit, rows):

@@ -7,7 +7,15 @@ import tensorflow as tf
 import tf_where as tw
 from tests import arrays, references
 from tests.arrays import as_lists, assert_same_bits, random_bits, random_mask
-from tests.modes import MODES, SHAPE_ERRORS, native_ops, unbatched_modes
+from tests.modes import (
+    MODES,
+    SHAPE_ERRORS,
+    native_ops,
+    raising_modes,
+    unbatched_modes,
+    unsized_modes,
+    xla_on_a_cpu,
+)
 
 T, F = True, False
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -118,7 +126,7 @@ def test_nonzero_gives_a_vector_for_each_dimension(mode):
     assert as_lists(result) == (([0, 0, 1, -1], [0, 2, 1, -1]), 3)
 
 
-@unbatched_modes
+@unsized_modes
 def test_unsized_forms_match_numpy(mode):
     def run(x, mask, columns):
         return [
@@ -153,7 +161,7 @@ def test_rank_zero_gives_one_row_or_none(mode):
         assert [mode(tw.argwhere, np.array(a)).shape for a in (2, 0)] == [(1, 0), (0, 0)]
 
 
-@unbatched_modes
+@unsized_modes
 def test_a_filtered_tensor_can_be_filtered_again(mode):
     def run(x):
         odd = tw.boolean_mask(x, x % 2)
@@ -211,6 +219,7 @@ def test_vectorized_map_without_a_size_asks_for_one():
         tf.vectorized_map(tw.argwhere, tf.constant(UNEVEN), fallback_to_while_loop=False)
 
 
+@pytest.mark.cpu
 def test_under_xla_the_native_kernel_is_called():
     function = tf.function(lambda x: tw.boolean_mask(x, x > 2, size=3), jit_compile=True)
     assert 'custom_call_target="tf_where_boolean_mask"' in function.experimental_get_compiler_ir(X)(
@@ -273,12 +282,14 @@ def test_a_short_mask_is_refused_with_both_shapes(name):
         MODES[name](tw.boolean_mask, np.array([1, 2, 3, 4]), np.array([F, T]))
 
 
+@pytest.mark.cpu
 def test_dynamic_sizes_that_differ_are_refused_under_xla():
     run = tf.function(lambda x: tw.boolean_mask(x[x > 1], x[x > 2], size=2), jit_compile=True)
     with pytest.raises(tf.errors.InvalidArgumentError, match="does not match"):
         run(tf.constant(X))
 
 
+@raising_modes
 def test_unmask_refuses_the_wrong_number_of_rows(mode):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"boolean_unmask: .*one row for each"):
         mode(tw.boolean_unmask, np.ones(2), UNEVEN)
@@ -318,7 +329,7 @@ def test_a_bad_argument_is_refused_by_name(form, call, error, message):
         call()
 
 
-@pytest.mark.parametrize("name", ["eager", "function", "xla"])
+@pytest.mark.parametrize("name", xla_on_a_cpu(["eager", "function", "xla"]))
 @pytest.mark.parametrize("size", [-1, 2**47, 2**62])
 def test_raw_ops_refuse_a_negative_or_absurd_size(name, size):
     with pytest.raises(SHAPE_ERRORS, match=r"boolean_mask: (size is|.*too large)"):

@@ -27,6 +27,7 @@ def test_a_stored_model_holds_every_op_of_its_release_and_gives_its_results(rele
     check_model(release, jit)
 
 
+@pytest.mark.cpu
 def test_a_new_record_would_hold_every_op(tmp_path):
     with tf.device("CPU:0"):
         record.record(tmp_path / "new")

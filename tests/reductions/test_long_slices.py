@@ -17,6 +17,7 @@ def mask():
     return tf.constant(np.random.default_rng(0).integers(0, 10, SIZE, np.uint8) > 0)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("shape", [[SIZE], [SIZE // 4, 4], [SIZE // 32, 32]], ids=str)
 def test_a_sum_of_1e8_elements_keeps_the_bound(mask, shape):
     # Equal terms are the worst case, because their rounding errors all point one way.

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import MODES, SHAPE_ERRORS
+from tests.modes import MODES, SHAPE_ERRORS, xla_on_a_cpu
 from tests.reductions.reference import DIFFERENTIABLE, POSITIONS, REDUCTIONS, SOFTMAXES, expected
 
 T, F = True, False
@@ -179,7 +179,7 @@ def test_under_xla_after_a_filter():
     assert means(ROWS).numpy().tolist() == [4, 0, 3]
 
 
-@pytest.mark.parametrize("name", ["eager", "function", "xla", "portable_function"])
+@pytest.mark.parametrize("name", xla_on_a_cpu(["eager", "function", "xla", "portable_function"]))
 @pytest.mark.parametrize("lengths", [[2, 1, 2], [3, 2]])
 def test_other_rows_are_an_error(name, lengths):
     def run(splits):
@@ -190,7 +190,7 @@ def test_other_rows_are_an_error(name, lengths):
         MODES[name](run, np.cumsum([0, *lengths]))
 
 
-@pytest.mark.parametrize("name", ["eager", "xla", "portable_eager"])
+@pytest.mark.parametrize("name", xla_on_a_cpu(["eager", "xla", "portable_eager"]))
 def test_invalid_row_splits_are_an_error(name):
     def run(splits):
         return tw.softmax(tf.RaggedTensor.from_row_splits(ROWS.values, splits, False, False)).values

@@ -208,6 +208,7 @@ def test_only_the_mask_or_the_input_is_batched(form):
                     np.testing.assert_allclose(got[i], want, atol=1e-14)
 
 
+@pytest.mark.cpu
 def test_static_shapes_are_kept_and_portable_graphs_are_stock(form):
     def run(x, mask):
         return (

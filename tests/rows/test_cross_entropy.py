@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf_where as tw
 from tests.keras.compare import live_ops
-from tests.modes import SHAPE_ERRORS
+from tests.modes import SHAPE_ERRORS, raising_modes
 from tests.rows import reference
 from tests.rows.reference import assert_close, poisoned, with_gradients
 
@@ -91,6 +91,7 @@ def test_values_as_people_pass_them(form):
         assert_close([found], wanted, 1e-6)
 
 
+@raising_modes
 @pytest.mark.parametrize("label", [-1, 5, 1 << 32])
 def test_a_selected_label_that_is_no_class(mode, label):
     x, kernel, _, labels, _ = random_arrays()
@@ -145,6 +146,7 @@ TOTALS = {
 }
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("name", TOTALS)
 @pytest.mark.parametrize("uses_a_tape", [False, True])
 def test_a_graph_computes_the_logits_once_if_it_can(name, uses_a_tape):
@@ -166,6 +168,7 @@ def test_a_graph_computes_the_logits_once_if_it_can(name, uses_a_tape):
     assert (types.count(FORWARD), types.count(BACKWARD)) == (reads_values, 1)
 
 
+@pytest.mark.cpu
 def test_a_frozen_head_gets_no_gradient():
     x, kernel, _, labels, _ = map(tf.constant, random_arrays())
 

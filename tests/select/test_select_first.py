@@ -34,8 +34,6 @@ def test_any_broadcast_matches_numpy(dtype, shapes, count, seed):
     shapes = [*shapes, np.broadcast_shapes(*shapes), ()]
     own = [shapes[i] for i in rng.integers(len(shapes), size=2 * count + 1)]
     conditions = [arrays.random_mask(rng, shape, 0.3) for shape in own[:count]]
-    if dtype == tf.string:  # That is the stock form, which needs plain bools.
-        conditions = list(map(arrays.truth, conditions))
     *choices, default = (random_bits(rng, shape, dtype) for shape in own[count:])
     result = tw.select(
         list(map(tf.constant, conditions)),
@@ -106,6 +104,7 @@ def test_only_some_operands_are_batched():
     assert_same_bits(result, expected)
 
 
+@pytest.mark.cpu
 def test_it_is_one_op():
     function = tf.function(lambda x: tw.select([x < 0, x < 1, x < 2], [x, -x, 2 * x]))
     graph = function.get_concrete_function(tf.TensorSpec([None])).graph

@@ -97,6 +97,7 @@ def test_dynamic_dimensions_broadcast_at_run_time(name, dynamic):
             assert_same_bits(result, want)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
 def test_padding_of_a_dynamic_dimension_reaches_no_sum(dtype):
     @tf.function(jit_compile=True)

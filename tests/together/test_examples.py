@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from tests import processes
 
 
+@pytest.mark.cpu
 def test_the_demo_learns_and_matches_stock_keras():
     output = processes.run("examples/fused_transformer.py")
     first, last = map(float, re.search(r"fused +loss (\S+) -> (\S+) ", output).groups())

@@ -58,6 +58,7 @@ def test_a_portable_model_loads_without_the_package_even_after_a_native_save(tra
     assert b"TfWhere>" in (tmp_path / "native_again/saved_model.pb").read_bytes()
 
 
+@pytest.mark.cpu
 def test_a_keras_model_exports_portably_after_fit(tmp_path):
     model = keras_model(tw.where_v2)
     model.compile("sgd", "mse")

@@ -11,10 +11,14 @@ from tf_where._masks import layouts, native, padding
 from tf_where._results import Padded
 
 
-def watched(result: Padded, size: Size | None) -> Padded:
+def watched(result: Padded, size: Size | None, is_first_axis: bool = True) -> Padded:
     """Notes the part of a result that XLA learns only at run time: its length, or its count."""
-    if not tf.executing_eagerly():
-        _lengths.watch(*(tf.nest.flatten(result.values) if size is None else [result.count]))
+    if tf.executing_eagerly():
+        return result
+    if size is None:
+        _lengths.watch(*tf.nest.flatten(result.values), needs_a_cpu=not is_first_axis)
+    else:
+        _lengths.watch_count(result.count)
     return result
 
 
@@ -56,11 +60,12 @@ def pick(
     run: Callable[..., Padded] = native.boolean_mask.on(tensor.dtype)
     if not isinstance(axis, int):
         run = functools.partial(_pick_at_run_time_axis, run)
+    is_first = isinstance(axis, int) and (axis == 0 or (axis < 0 and -axis == tensor.shape.rank))
     if fill_value is None or (size is not None and fill.shape.rank == 0):
-        return watched(run(tensor, mask, size, fill, axis, batch_dims, name), size)
+        return watched(run(tensor, mask, size, fill, axis, batch_dims, name), size, is_first)
     zero = _operands.to_fill(function, None, tensor.dtype)
     if size is None:
-        return watched(run(tensor, mask, None, zero, axis, batch_dims, name), size)
+        return watched(run(tensor, mask, None, zero, axis, batch_dims, name), size, is_first)
     values, count = run(tensor, mask, size, zero, axis, batch_dims)
     is_kept = padding.kept_rows(values, count, padding.resolve(axis, tensor), batch_dims)
     return watched(Padded(padding.refill(function, values, is_kept, fill, name), count), size)

@@ -9,6 +9,7 @@ import contextlib
 import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private
+from tf_where._core._lengths import fences
 from tf_where._core._types import Size
 from tf_where._truth.stock import plain_bools
 
@@ -54,6 +55,8 @@ def coordinates(mask: tf.Tensor, name: str | None = None) -> tf.Tensor:
 def true_positions(ones: tf.Tensor) -> tf.Tensor:
     """Where the ones are, in a matrix of one row."""
     is_one = tf.squeeze(at_bounds(ones), 0) > 0
+    if not ones.shape.is_fully_defined():
+        is_one = fences.fenced(is_one)
     with unclustered():
         found = tf.where(is_one)
     return _shapes.reshape(found, [-1])
