@@ -1,39 +1,30 @@
 """Unchanged code, with and without `accelerate()`."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import report, tables
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, report, rivals, tables, workers
+from benchmarks.common.libraries import keras, tf, tw
+from benchmarks.common.rivals import STOCK
+from benchmarks.common.timing import Call, race
 from benchmarks.common.workloads import WORKLOADS
 
-_STOCK = "without"
+# `accelerate()` holds for a whole process, so it must not run in the one that other suites use.
+_OURS = f"{rivals.OURS}, accelerate()"
 
 
-def _compare(make_call: Callable[[], Callable[[], Any]]) -> tuple[dict[str, float], int]:
-    """The times, and the number of replaced nodes."""
-    before = tw.build_info()["accelerated_nodes"]
-    calls, firsts = {}, []
-    for name in (OURS, _STOCK):
-        calls[name] = make_call()
-        tw.accelerate(name == OURS)
-        firsts.append(calls[name]())
-    np.testing.assert_array_equal(*firsts)
-    return race(calls), tw.build_info()["accelerated_nodes"] - before
+def _replaced() -> int:
+    return workers.run(_OURS, lambda: int(tw.build_info()["accelerated_nodes"]))
 
 
-def _half_select() -> Callable[[], Any]:
+def _half_select() -> Call:
     work = next(work for work in WORKLOADS if work.dtype == "float16")
     tensors = [tf.constant(each) for each in work.operands()]
-    function = tf.function(lambda *args: tf.where(*args), autograph=False)
-    return lambda: function(*tensors)
+    return functools.partial(tf.function(lambda *args: tf.where(*args), autograph=False), *tensors)
 
 
 def _attention_step() -> Callable[[], Any]:
@@ -49,24 +40,21 @@ def _attention_step() -> Callable[[], Any]:
     return lambda: model.train_on_batch(batch, targets)
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
     makers = {
         "a float16 `tf.where` on 2^22 elements, in a `tf.function`": _half_select,
         "a training step of Keras masked attention, 8x4x256x256 scores": _attention_step,
     }
+    workers.run(_OURS, lambda: tw.accelerate())
     times = {}
-    for name, make_call in makers.items():
-        print(f"accelerate: {name}", flush=True)
-        row, nodes = _compare(make_call)
-        times[f"{name} ({nodes} replaced)"] = row
-    gain = report.gain_on_best(next(iter(times.values())))
-    return "\n\n".join(
-        [
-            "# accelerate(): results",
-            report.machine(),
-            tables.targets_table([tables.at_least("an unchanged float16 `tf.where`", 4, gain)]),
-            "## Times, in ms",
-            report.times_table(times, _STOCK),
-        ]
+    for name, make in makers.items():
+        before = _replaced()
+        row = race({_OURS: make, STOCK: make}, checks.identical(STOCK))
+        times[f"{name} ({_replaced() - before} replaced)"] = row
+    gain = report.gains(times, STOCK, _OURS)[0]
+    return report.Results(
+        "accelerate()",
+        [report.section("One call, in ms", times, ours=_OURS)],
+        [tables.at_least("an unchanged float16 `tf.where`", 4, gain)],
     )

@@ -3,23 +3,19 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import memory, report, rivals, tables
-from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS
-from benchmarks.common.rivals import GRAPH, XLA
-from benchmarks.common.timing import race
+from benchmarks.common import checks, memory, report, rivals, tables, workers
+from benchmarks.common.libraries import jax, tf, torch, tw
+from benchmarks.common.rivals import OURS, OURS_XLA, STOCK, TORCH, XLA
+from benchmarks.common.timing import Builder, Probed, race
 
 _MASKED = "padded, short", "padded, long", "causal, short", "causal, long", "causal window of 128"
-_PRODUCT = "matrix product"
 _PRODUCT_SIDE = 2048
 
 
@@ -78,23 +74,16 @@ class _Workload:
         )
         return float(pairs * self.depth * (4 if self.is_decoding else 14) / 1e9)
 
-    def ours(self, jit: bool = False) -> rivals.Call:
-        def function(
-            q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, padding: tf.Tensor, ids: tf.Tensor
-        ) -> tf.Tensor:
-            return tw.dot_product_attention(
-                q,
-                k,
-                v,
-                mask=padding if self.is_padded else None,
-                is_causal=self.is_causal,
-                local_window_size=self.window,
-                segment_ids=ids if self.is_packed else None,
-            )
+    def ours(self, jit: bool = False) -> rivals.Plain:
+        is_padded, is_packed = self.is_padded, self.is_packed
+        options: dict[str, Any] = {"is_causal": self.is_causal, "local_window_size": self.window}
 
-        return rivals.in_tensorflow(
-            function, self.arrays[:3], [self.padding(), self.segments()], self.grad, jit
-        )
+        def function(q: Any, k: Any, v: Any, padding: Any, ids: Any) -> Any:
+            mask, ids = padding if is_padded else None, ids if is_packed else None
+            return tw.dot_product_attention(q, k, v, mask=mask, segment_ids=ids, **options)
+
+        others = [self.padding(), self.segments()]
+        return rivals.tensorflow_step(function, self.arrays[:3], others, self.grad, jit)
 
 
 def _workloads() -> Iterator[tuple[str, _Workload]]:
@@ -116,14 +105,14 @@ def _workloads() -> Iterator[tuple[str, _Workload]]:
     )
 
 
-def _in_tensorflow(q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+def _in_tensorflow(q: Any, k: Any, v: Any, mask: Any) -> Any:
     scores = tf.einsum("bthd,bshd->bhts", q * q.shape[3] ** -0.5, k)
     if mask.shape.num_elements() > 1:
         scores += tf.where(mask, tf.zeros([], q.dtype), tf.constant(-math.inf, q.dtype))
     return tf.einsum("bhts,bshd->bthd", tf.nn.softmax(scores), v)
 
 
-def _in_torch(w: _Workload) -> rivals.Call:
+def _in_torch(w: _Workload) -> dict[str, Builder]:
     """With its own layout, and the flag for a causal mask where that is all."""
     is_flag = w.is_causal and w.window is None and not w.is_packed
 
@@ -131,114 +120,104 @@ def _in_torch(w: _Workload) -> rivals.Call:
         mask = None if is_flag or mask.numel() == 1 else mask
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_flag)
 
+    def checked_in_our_layout(builder: Any) -> Probed:
+        call = builder()
+        return Probed(call, [each.transpose(1, 2) for each in call()])
+
     *inputs, grad = (np.ascontiguousarray(each.swapaxes(1, 2)) for each in w.arrays)
-    call = rivals.in_torch(function, inputs, [w.visible()], None if w.is_decoding else grad)
-    return lambda: [each.transpose(1, 2) for each in call()]
+    entry = rivals.torch_step(function, inputs, [w.visible()], None if w.is_decoding else grad)
+    return {name: functools.partial(checked_in_our_layout, each) for name, each in entry.items()}
 
 
 def _in_jax(q: Any, k: Any, v: Any, mask: Any) -> Any:
     return jax.nn.dot_product_attention(q, k, v, mask=mask if mask.size > 1 else None)
 
 
-def _product() -> Callable[[], object]:
-    """The faster library's."""
+def _product_gflops() -> float:
+    """The fastest library's."""
     matrix = np.random.default_rng(0).standard_normal((_PRODUCT_SIDE,) * 2, np.float32)
-    tensor = tf.constant(matrix)
-    calls: dict[str, Callable[[], object]] = {GRAPH: lambda: tf.matmul(tensor, tensor)}
-    if jax:
-        placed = jax.device_put(matrix)
-        calls["JAX"] = lambda: (placed @ placed).block_until_ready()
-    if torch:
-        calls["PyTorch"] = functools.partial(torch.mm, *[torch.tensor(matrix)] * 2)
-    times = race(calls, 3)
-    return calls[min(times, key=times.__getitem__)]
+    makers: list[Any] = [rivals.in_torch, rivals.in_jax]
+    builders = {STOCK: rivals.eager(lambda x: x @ x, matrix)}
+    for make in makers:
+        builders |= make(lambda x: x @ x, matrix)
+    return 2e-6 * _PRODUCT_SIDE**3 / min(race(builders, checks.near(STOCK, 1e-4)).values())
 
 
-def _race(w: _Workload, product: Callable[[], object]) -> dict[str, float]:
+def _race(w: _Workload) -> dict[str, float]:
     data = w.arrays[:3], [w.visible()], w.grad
-    calls = {
+    builders = {
         OURS: w.ours(),
-        f"{OURS}, XLA": w.ours(jit=True),
-        GRAPH: rivals.in_tensorflow(_in_tensorflow, *data),
-        XLA: rivals.in_tensorflow(_in_tensorflow, *data, jit=True),
+        OURS_XLA: w.ours(jit=True),
+        STOCK: rivals.tensorflow_step(_in_tensorflow, *data),
+        XLA: rivals.tensorflow_step(_in_tensorflow, *data, jit=True),
+        **_in_torch(w),
+        **rivals.jax_step(_in_jax, *data),
     }
-    if torch:
-        calls["PyTorch"] = _in_torch(w)
-    if jax:
-        calls["JAX"] = rivals.in_jax(_in_jax, *data)
-    rivals.check(calls, calls[GRAPH], 1e-4 if w.dtype == np.float32 else 3e-2)
-    return race({**calls, _PRODUCT: product}, 3)
+    return race(builders, checks.near(STOCK, 1e-4 if w.dtype == np.float32 else 3e-2), 3)
 
 
 def _windows() -> list[_Workload]:
     return [_Workload(1, 4, length, 64, is_causal=True, window=128) for length in (2048, 20480)]
 
 
+def _window_times() -> list[float]:
+    """The long sequence begins with the short one, so the first results must agree."""
+    short, long = _windows()
+    short.arrays = [each[:, : short.length] for each in long.arrays]
+
+    def check(outputs: Any) -> None:
+        heads = {name: each[0][:, : short.length] for name, each in outputs.items()}
+        checks.near(next(iter(heads)), 1e-4)(heads)
+
+    return list(race({f"{OURS}/{w.length}": w.ours() for w in (short, long)}, check).values())
+
+
 def _peak_bytes() -> list[int]:
     """Of the results and all scratch."""
     peaks = []
     for w in _windows():
-        step = dataclasses.replace(w, window=None).ours()
-        step()
+        step = dataclasses.replace(w, window=None).ours()()
         peaks.append(memory.extra_bytes(step) + 4 * w.arrays[0].nbytes)
     return peaks
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
-    product, times, speeds = _product(), {}, {}
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
+    times, rates = {}, {}
     for name, w in _workloads():
-        row = times[name] = _race(w, product)
-        speeds[name] = (
-            1e3 * w.useful_gflop() / row[OURS],
-            2e-6 * _PRODUCT_SIDE**3 / row.pop(_PRODUCT),
-        )
-    short, long = race({str(w.length): w.ours() for w in _windows()}).values()
-    small, large = memory.in_tracking_process(_peak_bytes)
+        times[name] = _race(w)
+        rates[name] = {OURS: 1e3 * w.useful_gflop() / times[name][OURS]}
+    product, (short, long) = _product_gflops(), _window_times()
+    small, large = workers.run_once(_peak_bytes, **memory.TRACKING)
 
     masked = {name: times[name] for name in _MASKED}
-    share = min(speeds[name][0] / speeds[name][1] for name in ("padded, long", "causal, long"))
+    share = min(rates[name][OURS] for name in ("padded, long", "causal, long")) / product
+    others = [report.gain_on_best(row) for name, row in times.items() if name != "no mask"]
     targets = [
         tables.mean_at_least(
-            "the five masked workloads, against the stock graph", 6, report.gains(masked, GRAPH)
-        )
+            "five masked, against the stock graph", 6, report.gains(masked, STOCK)
+        ),
+        tables.worst_at_least("all masked workloads, against the fastest rival", 1, others),
+        tables.at_least("useful GFLOP/s of the two long ones, over the product's", 0.6, share),
+        tables.at_most("a window of 128 at ten times the length, time", 12, long / short),
+        tables.at_most("causal at ten times the length, memory", 11, large / small),
     ]
     if torch:
+        unmasked = times["no mask"][TORCH] / times["no mask"][OURS]
         targets += [
-            tables.mean_at_least("the same, against PyTorch", 2, report.gains(masked, "PyTorch")),
-            tables.at_least("no mask, against PyTorch", 0.9, report.gains(times, "PyTorch")[5]),
+            tables.mean_at_least("five masked, against PyTorch", 2, report.gains(masked, TORCH)),
+            tables.at_least("no mask, against PyTorch", 0.9, unmasked),
         ]
-    others = [report.gain_on_best(row) for name, row in times.items() if name != "no mask"]
-    targets += [
-        tables.at_least("the worst masked workload, against its fastest rival", 1, min(others)),
-        tables.target(
-            "useful GFLOP/s of the two long workloads, the lower",
-            "60% of the product's",
-            f"{share:.0%}",
-            share >= 0.6,
-        ),
-        tables.target(
-            "a window of 128 at ten times the length, time",
-            "12x or less",
-            f"{long / short:.3g}x",
-            long <= 12 * short,
-        ),
-        tables.target(
-            "causal at ten times the length, memory",
-            "11x or less",
-            f"{large / small:.3g}x",
-            large <= 11 * small,
-        ),
+    growth = {
+        "a causal window of 128, ms": {"2,048": short, "20,480": long},
+        "causal, MB of results and scratch": {"2,048": small / 1e6, "20,480": large / 1e6},
+    }
+    page = [
+        report.section("Forward and backward in a `tf.function`, in ms", times),
+        "## Useful GFLOP/s",
+        f"The fastest library's float32 product of side {_PRODUCT_SIDE} reaches {product:.0f}.",
+        report.figures(rates),
+        "## Growth with the length",
+        report.figures(growth),
     ]
-    rates = [[name, f"{ours:.3g}", f"{limit:.3g}"] for name, (ours, limit) in speeds.items()]
-    return "\n\n".join(
-        [
-            "# Attention: results",
-            report.machine(),
-            tables.targets_table(targets),
-            "## Forward and backward in a `tf.function`, in ms",
-            report.times_table(times, GRAPH),
-            "## Useful GFLOP/s",
-            tables.table(["workload", OURS, f"a float32 product of side {_PRODUCT_SIDE}"], rates),
-        ]
-    )
+    return report.Results("Attention", page, targets)

@@ -1,19 +1,15 @@
 """What one small eager call costs, for each function that TensorFlow also has."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import report, tables
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, report, tables, workers
+from benchmarks.common.libraries import tf, tw
+from benchmarks.common.rivals import OURS, STOCK
+from benchmarks.common.timing import Call, race
 
-_STOCK = "TensorFlow"
 _ELEMENTS = 256
 _SAME_NAME = [
     "reduce_sum",
@@ -30,7 +26,8 @@ _SAME_NAME = [
 ]
 
 
-def _pairs() -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
+@functools.cache
+def _pairs() -> dict[str, tuple[Call, Call]]:
     """Our call and TensorFlow's, by name."""
     rng = np.random.default_rng(0)
     x, y = (tf.constant(rng.standard_normal(_ELEMENTS, np.float32)) for _ in range(2))
@@ -66,23 +63,19 @@ def _pairs() -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
     }
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
+def _call(name: str, side: int) -> Call:
+    return _pairs()[name][side]
+
+
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
     times = {}
-    for name, (ours, stock) in _pairs().items():
-        np.testing.assert_array_equal(ours(), stock(), err_msg=name, strict=True)
-        times[name] = {k: 1e3 * v for k, v in race({OURS: ours, _STOCK: stock}, rounds=5).items()}
-    target = tables.worst_at_most(
-        f"time of a call on {_ELEMENTS} elements, against TensorFlow's",
-        1.2,
-        report.gains(times, OURS, _STOCK),
-    )
-    return "\n\n".join(
-        [
-            "# Small eager calls: results",
-            report.machine(),
-            tables.targets_table([target]),
-            "## One call, in microseconds",
-            report.times_table(times, _STOCK),
-        ]
+    for name in workers.run(OURS, lambda: list(_pairs())):
+        builders = {k: functools.partial(_call, name, i) for i, k in enumerate((OURS, STOCK))}
+        times[name] = {k: 1e3 * v for k, v in race(builders, checks.identical(STOCK)).items()}
+    measure = f"time of a call on {_ELEMENTS} elements, against TensorFlow's"
+    return report.Results(
+        "Small eager calls",
+        [report.section(f"One call on {_ELEMENTS} elements, in microseconds", times)],
+        [tables.worst_at_most(measure, 1.2, report.gains(times, OURS, STOCK))],
     )

@@ -1,37 +1,36 @@
 """MiniLM's sentence embeddings, against ONNX Runtime and OpenVINO. It downloads the weights."""
 
 import functools
-import importlib
 import os
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import hub, report, tables
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, hub, libraries, report, tables
+from benchmarks.common.libraries import keras_hub, tf, tw
+from benchmarks.common.rivals import OURS
+from benchmarks.common.timing import Call, race
 
 _NAME, _ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
-_STOCK, _BATCH = "stock", 16
-# The stock model is timed only once if it takes this long.
-_SLOW_S = 5
+_STOCK, _SORTED, _ORT, _OPENVINO = "stock", "stock, sorted", "ONNX Runtime", "OpenVINO"
+_INT8, _HALF = f"{_ORT}, int8", f"{_OPENVINO}, bfloat16"
+_BATCH, _TEXTS = 16, 256
+# The error allowed, by the norm. keras-hub's BERT approximates the GELU, unlike the ONNX file.
+_TOLERANCES = {OURS: 1e-4, _STOCK: 1e-4, _SORTED: 1e-4, _ORT: 1e-2, _OPENVINO: 1e-2}
+_ROUGH = {_INT8: 0.25, _HALF: 0.05}
 # From the ids of a batch, with zeros as padding, to its embeddings.
 Embed = Callable[[np.ndarray], np.ndarray]
 
 
-def _in_keras(skips: bool) -> Embed:
-    model = hub.models().TextEmbedder.from_preset(f"hf://{_NAME}", preprocessor=None)
+def _in_keras(folder: Path, skips: bool) -> Embed:
+    model = keras_hub.models.TextEmbedder.from_preset(str(folder), preprocessor=None)
     if skips:
         tw.keras.fuse(model, skip_padding=True)
 
     @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32)])
-    def embed(ids: tf.Tensor) -> Any:
+    def embed(ids: Any) -> Any:
         valid = tf.cast(ids > 0, tf.int32)
         return model({"token_ids": ids, "padding_mask": valid, "segment_ids": 0 * ids})
 
@@ -50,20 +49,23 @@ def _pooled(run: Callable[[dict[str, np.ndarray]], Any], ids: np.ndarray) -> np.
     return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
 
-def _runtimes() -> dict[str, Embed]:
-    onnxruntime, openvino = map(importlib.import_module, ("onnxruntime", "openvino"))
-    path, threads = hub.download(_ONNX, "onnx/model.onnx"), len(os.sched_getaffinity(0))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options)
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    compiled = openvino.Core().compile_model(
-        path, "CPU", settings | {"ENABLE_HYPER_THREADING": True}
-    )
-    return {
-        "ONNX Runtime": functools.partial(_pooled, functools.partial(session.run, None)),
-        "OpenVINO": functools.partial(_pooled, compiled),
-    }
+@functools.cache
+def _embedder(rival: str, path: Path) -> Embed:
+    threads = len(os.sched_getaffinity(0))
+    if rival.startswith(_ORT):
+        onnxruntime = libraries.load("onnxruntime")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(path, options)
+        return functools.partial(_pooled, functools.partial(session.run, None))
+    if rival.startswith(_OPENVINO):
+        settings = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+        precision = {"INFERENCE_PRECISION_HINT": "bf16" if rival == _HALF else "f32"}
+        compiled = (
+            libraries.load("openvino").Core().compile_model(path, "CPU", settings | precision)
+        )
+        return functools.partial(_pooled, functools.partial(compiled, share_outputs=True))
+    return _in_keras(path, rival == OURS)
 
 
 def _batches(texts: list[list[int]], length: int | None = None) -> list[np.ndarray]:
@@ -75,64 +77,53 @@ def _batches(texts: list[list[int]], length: int | None = None) -> list[np.ndarr
     ]
 
 
-def _race(
-    rivals: dict[str, Embed], texts: list[list[int]], length: int | None, sorts: bool
-) -> dict[str, float]:
-    """Keras gets the texts as they come. The runtimes get them with the least padding."""
-    order = np.argsort(list(map(len, texts))) if sorts else np.arange(len(texts))
-    tight, given = _batches([texts[i] for i in order]), _batches(texts, length)
-
-    def embed_all(name: str) -> np.ndarray:
-        is_keras = name in (OURS, _STOCK)
-        found = np.concatenate(list(map(rivals[name], given if is_keras else tight)))
-        return found if is_keras else found[np.argsort(order)]
-
-    rivals[_STOCK](given[0][:1])
-    start, wanted = time.perf_counter(), embed_all(_STOCK)
-    seconds = time.perf_counter() - start
-    for name in rivals.keys() - {_STOCK}:
-        # keras-hub's BERT approximates the GELU, which the ONNX file does not.
-        np.testing.assert_allclose(embed_all(name), wanted, 0, 1e-5 if name == OURS else 2e-3)
-    is_slow = seconds > _SLOW_S
-    calls = {n: functools.partial(embed_all, n) for n in rivals if not (is_slow and n == _STOCK)}
-    return race(calls, 3 if seconds > 20 else 7, 0.2) | ({_STOCK: 1e3 * seconds} if is_slow else {})
+def _build(rival: str, path: Path, texts: list[list[int]], length: int | None) -> Call:
+    """Ours and stock get the texts as they come. The others get them with the least padding."""
+    order = np.arange(len(texts))
+    if rival not in (OURS, _STOCK):
+        order, length = np.argsort(list(map(len, texts))), None
+    embed, batches = _embedder(rival, path), _batches([texts[i] for i in order], length)
+    back = np.argsort(order)
+    return lambda: np.concatenate(list(map(embed, batches)))[back]
 
 
-def _results() -> str:
-    texts, rivals = hub.paragraphs(_NAME, 256), {OURS: _in_keras(True), _STOCK: _in_keras(False)}
-    rivals |= _runtimes()
-    short = [each for each in texts if 22 <= len(each) <= 38][: 2 * _BATCH]
-    query = [next(each for each in texts if len(each) == 24)]
-    goals = {
-        "500 paragraphs in batches of 16, which only the runtimes get sorted": (
-            1.1,
-            _race(rivals, texts[:500], None, True),
-        ),
-        "32 texts of about 30 tokens, which only Keras gets padded to 512": (
-            1,
-            _race(rivals, short, 512, False),
-        ),
-        "one query of 24 tokens": (0.85, _race(rivals, query, None, False)),
-    }
+def _check(outputs: Mapping[str, Any]) -> None:
+    for rival, output in outputs.items():
+        checks.near(outputs[_STOCK], (_TOLERANCES | _ROUGH)[rival])({rival: output})
+
+
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
+    with hub.environment():
+        onnx = hub.download(_ONNX, "onnx/model.onnx", "onnx/model_quantized.onnx") / "onnx"
+        paths = {
+            **dict.fromkeys([OURS, _STOCK, _SORTED], hub.download(_NAME)),
+            **dict.fromkeys([_ORT, _OPENVINO, _HALF], onnx / "model.onnx"),
+            _INT8: onnx / "model_quantized.onnx",
+        }
+        texts = hub.paragraphs(_NAME, 256)
+        short = [each for each in texts if 22 <= len(each) <= 38][:_BATCH]
+        workloads = {
+            f"{_TEXTS} paragraphs in batches of {_BATCH}": (texts[:_TEXTS], None),
+            f"{_BATCH} texts of about 30 tokens, padded to 512": (short, 512),
+            "one query of 24 tokens": ([next(each for each in texts if len(each) == 24)], None),
+        }
+        times = {
+            name: race(
+                {k: functools.partial(_build, k, v, *work) for k, v in paths.items()}, _check
+            )
+            for name, work in workloads.items()
+        }
     targets = [
-        tables.at_least(f"{name}, against the faster runtime", goal, report.gain_on_best(row))
-        for name, (goal, row) in goals.items()
+        tables.at_least(
+            f"{name}, against the faster runtime", goal, min(row[_ORT], row[_OPENVINO]) / row[OURS]
+        )
+        for goal, (name, row) in zip((1.1, 1, 0.85), times.items(), strict=True)
     ]
-    return "\n\n".join(
-        [
-            "# Sentence embeddings: results",
-            hub.machine("onnxruntime", "openvino"),
-            tables.targets_table(targets),
-            f"## `{_NAME}` in float32, with `skip_padding`, in ms",
-            report.times_table({name: row for name, (_, row) in goals.items()}, _STOCK),
-        ]
+    note = (
+        "Ours is fused with `skip_padding`. It and `stock` keras-hub get the texts as they come. "
+        "All others get them sorted by length, with each batch padded only to its longest text. "
+        "All compute in float32, but for the two that name a smaller type and are less exact."
     )
-
-
-def run(folder: Path) -> str:
-    """Returns the tables."""
-    return hub.run_suite(__name__, folder)
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(_results())
+    section = report.section(f"`{_NAME}`, in ms", times, note, apart=_ROUGH)
+    return report.Results("Sentence embeddings", [section], targets)

@@ -1,29 +1,29 @@
 """`generate()` of two pretrained language models, against stock keras-hub and CTranslate2."""
 
 import functools
-import importlib
+import json
 import os
-import sys
-import tempfile
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import hub, memory, report, stream, tables
-from benchmarks.common.peers import torch
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, hub, libraries, report, stream, tables, workers
+from benchmarks.common.libraries import keras_hub, tf, torch, tw
+from benchmarks.common.rivals import OURS
+from benchmarks.common.stream import LIMIT
+from benchmarks.common.timing import Call, race, seconds
+from tools.bazel import ROOT
 
-_STOCK, _XLA, _PEER, _HALF, _READ = "stock", "stock XLA", "CTranslate2", "bfloat16", "one read"
-_NAMES = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-_STEPS, _ROUNDS = 16, 5
-# Takes the prompts and how many tokens to add, and returns those.
-Generate = Callable[[np.ndarray, int], np.ndarray]
+_STOCK, _XLA, _PEER = "stock", "stock, XLA", "CTranslate2"
+_HALF, _INT8 = f"{OURS}, bfloat16", f"{_PEER}, int8"
+_STEPS = 16
+_CALL, _TOTAL = "the first call", "from start to first token"
+# Takes `max_length`, the prompts and how many tokens to add, and returns those.
+Generate = Callable[[int, np.ndarray, int], np.ndarray]
 Times = dict[str, dict[str, float]]
 
 
@@ -39,19 +39,27 @@ class _Workload(NamedTuple):
 _SHORT, _LONG, _FOUR = _Workload(1, 48, 256), _Workload(1, 48, 1024), _Workload(4, 24, 256)
 
 
-def _in_keras(name: str, rival: str) -> Callable[[int, np.ndarray, int], np.ndarray]:
-    """Its first argument is `max_length`."""
+_WORKLOADS = dict(zip(hub.LANGUAGE_MODELS, ([_SHORT, _LONG, _FOUR], [_SHORT, _FOUR]), strict=True))
+
+
+@functools.cache
+def _model(rival: str, folder: Path) -> Any:
+    if rival.startswith(_PEER):
+        settings = {"intra_threads": len(os.sched_getaffinity(0))}
+        dtype = "int8" if rival == _INT8 else "float32"
+        return libraries.load("ctranslate2").Generator(str(folder), compute_type=dtype, **settings)
+    dtype = "bfloat16" if rival == _HALF else "float32"
+    return keras_hub.models.CausalLM.from_preset(str(folder), preprocessor=None, dtype=dtype)
+
+
+def _in_keras(model: Any, jit: bool) -> Generate:
     limit = tf.Variable(0)
 
-    class Limited(importlib.import_module("keras_hub").samplers.GreedySampler):  # type: ignore[misc]
+    class Limited(keras_hub.samplers.GreedySampler):
         def run_loop(self, *args: Any, **kwargs: Any) -> Any:
             return super().run_loop(*args, **kwargs | {"maximum_iterations": limit.read_value()})
 
-    dtype = _HALF if rival == _HALF else "float32"
-    model = hub.models().CausalLM.from_preset(f"hf://{name}", preprocessor=None, dtype=dtype)
-    model.compile(sampler=Limited(), jit_compile=rival == _XLA)
-    if rival in (OURS, _HALF):
-        tw.keras.fuse(model)
+    model.compile(sampler=Limited(), jit_compile=jit)
 
     def generate(max_length: int, prompts: np.ndarray, count: int) -> np.ndarray:
         limit.assign(count)
@@ -59,117 +67,157 @@ def _in_keras(name: str, rival: str) -> Callable[[int, np.ndarray, int], np.ndar
         inputs = {"token_ids": np.pad(prompts, rest), "padding_mask": np.pad(prompts >= 0, rest)}
         return np.asarray(model.generate(inputs, None, None)["token_ids"][:, given : given + count])
 
-    # A step reads all but the table of positions.
-    read = (each for each in model.weights if "position" not in each.path)
-    vars(generate)["sizes"] = [4 * int(np.prod(each.shape)) for each in read]
     return generate
 
 
-def _in_ctranslate2(name: str) -> Generate:
-    peer = importlib.import_module("ctranslate2")
-    with tempfile.TemporaryDirectory() as folder:
-        peer.converters.TransformersConverter(name).convert(folder, force=True)
-        threads = len(os.sched_getaffinity(0))
-        generator = peer.Generator(folder, compute_type="float32", intra_threads=threads)
-    kind = importlib.import_module("tokenizers").Tokenizer
-    tokenizer = kind.from_file(hub.download(name, "tokenizer.json"))
-    options = {"include_prompt_in_result": False, "end_token": [tokenizer.get_vocab_size() - 2]}
+def _in_ctranslate2(generator: Any, folder: Path) -> Generate:
+    words = json.loads((folder / "vocabulary.json").read_text())
+    # It ends at a rare token, so that it makes as many as the others.
+    options = {"include_prompt_in_result": False, "end_token": [len(words) - 2]}
 
-    def generate(prompts: np.ndarray, count: int) -> np.ndarray:
-        tokens = [list(map(tokenizer.id_to_token, each)) for each in prompts]
+    def generate(_max_length: int, prompts: np.ndarray, count: int) -> np.ndarray:
+        tokens = [[words[each] for each in prompt] for prompt in prompts]
         results = generator.generate_batch(tokens, max_length=count, **options)
         return np.array([each.sequences_ids[0] for each in results])
 
     return generate
 
 
+def _converted(folder: Path) -> Path:
+    """The model in CTranslate2's format. Converting needs PyTorch, so no rival does it."""
+    converted = ROOT / "build/ctranslate2" / folder.name
+    if not converted.exists():
+        partial = converted.with_suffix(".partial")
+        options = ["--model", str(folder), "--output_dir", str(partial), "--force"]
+        script = Path(workers.python).with_name("ct2-transformers-converter")
+        subprocess.run([workers.python, script, *options], check=True)
+        partial.rename(converted)
+    return converted
+
+
+@functools.cache
+def _generator(rival: str, folder: Path) -> Generate:
+    model = _model(rival, folder)
+    if rival.startswith(_PEER):
+        return _in_ctranslate2(model, folder)
+    return _in_keras(model, rival == _XLA)
+
+
+def _build(rival: str, folder: Path, work: _Workload, prompts: np.ndarray, count: int) -> Call:
+    return functools.partial(_generator(rival, folder), work.max_length, prompts, count)
+
+
+def _start(rival: str, folder: Path, prompts: np.ndarray) -> dict[str, float]:
+    """The seconds of each stage up to the first token, in a new process."""
+    stages = {"imports and loading": seconds(lambda: _generator(rival, folder))}
+    if rival.startswith(OURS):
+        stages["`fuse`"] = seconds(lambda: tw.keras.fuse(_model(rival, folder)))
+    return stages | {_CALL: seconds(_build(rival, folder, _SHORT, prompts, 1))}
+
+
+def _step_bytes(folder: Path) -> list[int]:
+    """A step reads all weights but the table of positions."""
+    read = (each for each in _model(OURS, folder).weights if "position" not in each.path)
+    return [4 * int(np.prod(each.shape)) for each in read]
+
+
+def _check(outputs: Mapping[str, Any]) -> None:
+    """With smaller weights a close choice can flip, and all later tokens with it."""
+    agreements: dict[str, list[bool]] = {}
+    for name, tokens in outputs.items():
+        rival, _, job = name.partition("/")
+        wanted = outputs[f"{_STOCK}/{job}"]
+        if rival in (_HALF, _INT8) and tokens.shape == wanted.shape:
+            agreements.setdefault(rival, []).extend(tokens[:, 0] == wanted[:, 0])
+        else:
+            checks.equal(wanted)({name: tokens})
+    for rival, each in agreements.items():
+        if np.mean(each) < 0.5:
+            raise AssertionError(f"Most first tokens of {rival} differ from stock's.")
+
+
 def _race(name: str) -> tuple[Times, Times, Times]:
-    """By workload and rival: ms to the first token, for each next, and of the first call."""
-    models = {rival: _in_keras(name, rival) for rival in (OURS, _HALF, _STOCK, _XLA)}
-    peers = {_PEER: _in_ctranslate2(name)} if torch else {}
-    calls: dict[str, Callable[[], object]] = {_READ: stream.read(vars(models[OURS])["sizes"])}
-    cold: Times = {}
-    for work in _SHORT, _LONG, _FOUR:
-        prompts, tokens = hub.text(name, np.ones(work[:2], bool)), {}
-        rivals = {k: functools.partial(v, work.max_length) for k, v in models.items()} | peers
-        for rival, generate in rivals.items():
-            start = time.perf_counter()
-            tokens[rival] = generate(prompts, 1 + _STEPS)
-            cold.setdefault(str(work), {})[rival] = 1e3 * (time.perf_counter() - start)
-            if rival != _HALF:
-                np.testing.assert_array_equal(tokens[rival], tokens[OURS], rival)
-            for count in 1, 1 + _STEPS:
-                calls[f"{work} {rival} {count}"] = functools.partial(generate, prompts, count)
-    # Stock's calls take seconds, and are far from ours: fewer rounds do for them.
-    slow = {label: calls.pop(label) for label in list(calls) if _STOCK in label}
-    ms = race(calls, _ROUNDS) | race(slow, 1, is_warm=True)
-    first = {work: {rival: ms[f"{work} {rival} 1"] for rival in row} for work, row in cold.items()}
+    """The ms of each later token and of the first, by workload; the seconds to start, by rival."""
+    folders = dict.fromkeys([OURS, _HALF, _STOCK, _XLA], hub.download(name))
+    if torch:
+        folders |= dict.fromkeys([_PEER, _INT8], _converted(folders[OURS]))
+    prompts = {work: hub.text(name, np.ones(work[:2], bool)) for work in _WORKLOADS[name]}
+    # So that the rival that comes first does not pay alone for reading files from the disk.
+    workers.run_once(lambda: bool(_model(OURS, folders[OURS])))
+    starts: Times = {}
+    for rival, folder in folders.items():
+        start = time.perf_counter()
+        starts[rival] = workers.run(rival, _start, rival, folder, prompts[_SHORT])
+        starts[rival][_TOTAL] = time.perf_counter() - start
+    builders = {
+        f"{rival}/{work}/{count}": functools.partial(_build, rival, folder, work, given, count)
+        for work, given in prompts.items()
+        for rival, folder in folders.items()
+        for count in (1, 1 + _STEPS)
+    }
+    ms = race(builders, _check, 5, stream.read(workers.run(OURS, _step_bytes, folders[OURS])))
+    first = {str(work): {rival: ms[f"{rival}/{work}/1"] for rival in folders} for work in prompts}
     steps = {
-        work: {k: (ms[f"{work} {k} {1 + _STEPS}"] - v) / _STEPS for k, v in row.items()}
-        | {_READ: ms[_READ]}
+        work: {k: (ms[f"{k}/{work}/{1 + _STEPS}"] - v) / _STEPS for k, v in row.items()}
+        | {LIMIT: ms[LIMIT]}
         for work, row in first.items()
     }
-    return first, steps, cold
+    return steps, first, starts
 
 
-def _targets(name: str, first: Times, steps: Times, cold: Times) -> list[list[str]]:
+def _targets(name: str, steps: Times, first: Times, starts: Times) -> list[list[str]]:
     """Each is for the worst workload that it is about."""
 
-    def gain(times: Times, works: list[_Workload], *rivals: str) -> float:
-        rows = [times[str(each)] for each in works]
+    def gain(times: Times, batch: str, *rivals: str) -> float:
+        rows = [row for work, row in times.items() if work.startswith(batch)]
         return min(min(row[each] for each in rivals) / row[OURS] for row in rows)
 
-    one, every = [_SHORT, _LONG], [_SHORT, _LONG, _FOUR]
     rows = []
-    for measure, times, works, goals in (
-        (f"{name}: a token at a batch of 1", steps, one, (2.5, 1.1)),
-        ("a token at a batch of 4", steps, [_FOUR], (3, 1.1)),
-        ("the first token", first, every, (4, 0.9)),
+    for measure, times, batch, goals in (
+        (f"{name}: a token at a batch of 1", steps, "1x", (2.5, 1.1)),
+        ("a token at a batch of 4", steps, "4x", (3, 1.1)),
+        ("the first token", first, "", (4, 0.9)),
     ):
-        over_stock = gain(times, works, _STOCK, _XLA)
+        over_stock = gain(times, batch, _STOCK, _XLA)
         rows.append(tables.at_least(f"{measure}, against the faster stock", goals[0], over_stock))
         if torch:
-            rows.append(
-                tables.at_least(f"the same, against {_PEER}", goals[1], gain(times, works, _PEER))
-            )
-    for measure, goal, ratio in (
-        ("a token's time over one read of the weights", 1.5, 1 / gain(steps, every, _READ)),
-        ("that at 1,024 over that at 256", 1.1, steps[str(_LONG)][OURS] / steps[str(_SHORT)][OURS]),
-    ):
-        rows.append(tables.target(measure, f"{goal}x or less", f"{ratio:.3g}x", ratio <= goal))
-    half = min(row[OURS] / row[_HALF] for row in steps.values())
-    rows.append(tables.at_least("a token with bfloat16 weights, against our float32", 1.5, half))
-    return [*rows, tables.at_least("the first call, against stock", 1, gain(cold, every, _STOCK))]
+            rows.append(tables.at_least(f"against {_PEER}", goals[1], gain(times, batch, _PEER)))
+    if str(_LONG) in steps:
+        growth = steps[str(_LONG)][OURS] / steps[str(_SHORT)][OURS]
+        rows.append(tables.at_most("a token's time at 1,024 over that at 256", 1.1, growth))
+    half = min(report.gains(steps, OURS, _HALF))
+    return [
+        *rows,
+        tables.at_most(
+            "a token's time over a read of the weights", 1.5, 1 / gain(steps, "", LIMIT)
+        ),
+        tables.at_least("a token with bfloat16 weights, against our float32", 1.5, half),
+        tables.at_least(f"{_CALL}, against stock", 1, starts[_STOCK][_CALL] / starts[OURS][_CALL]),
+        tables.at_most("`fuse`", 20, starts[OURS]["`fuse`"], " s"),
+    ]
 
 
-def _results() -> str:
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
     targets: list[list[str]] = []
     merged: tuple[Times, Times, Times] = {}, {}, {}
-    for name in _NAMES:
-        short, found = name.partition("/")[2], memory.in_new_process(functools.partial(_race, name))
+    for name in _WORKLOADS:
+        with hub.environment():
+            short, found = name.partition("/")[2], _race(name)
         targets += _targets(short, *found)
         for into, times in zip(merged, found, strict=True):
-            into |= {f"{short}, {work}": row for work, row in times.items()}
-    first, steps, cold = (report.times_table(each, _STOCK) for each in merged)
-    return "\n\n".join(
-        [
-            "# Generation: results",
-            hub.machine("ctranslate2"),
-            "Greedy search after plain `fuse`. A workload is the batch, each prompt's length, "
-            f"and `max_length`. A later token's time is the mean of {_STEPS}. The column `{_HALF}` "
-            "is ours with such weights; all others give the same tokens. Each target is for its "
-            "worst workload.",
-            tables.targets_table(targets),
-            *("## Each later token, in ms", steps, "## The first token, in ms", first),
-            *(f"## The first call, with its tracing and {1 + _STEPS} tokens, in ms", cold),
-        ]
-    )
-
-
-def run(folder: Path) -> str:
-    """Returns the tables."""
-    return hub.run_suite(__name__, folder)
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(_results())
+            into |= {f"{short}, {label}": row for label, row in times.items()}
+    steps, first, starts = merged
+    note = f"Each is the mean of {_STEPS}. The limit is one read of the float32 weights."
+    page = [
+        "Greedy search after plain `fuse`; `stock` is keras-hub without it. A workload is the "
+        "batch, each prompt's length, and `max_length`. All give the same tokens, but for the two "
+        "that name a smaller type than float32.",
+        report.section("Each later token, in ms", steps, note, apart=[_INT8]),
+        report.section("The first token of a later call, in ms", first, apart=[_INT8]),
+        "## From the start of a process to its first token, in seconds",
+        f"Measured once, on {_SHORT}, with the files in the system's cache. Keras traces in "
+        f"{_CALL}, and again for each new shape. {_PEER}'s model was converted before.",
+        report.figures(starts, "model and rival"),
+    ]
+    return report.Results("Generation", page, targets)

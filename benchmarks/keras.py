@@ -1,22 +1,27 @@
 """Whole training steps of Keras transformers, stock and after `tw.keras.fuse`."""
 
 import functools
+import importlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
-from keras import layers
 
-import tf_where as tw
-from benchmarks.common import report, tables, tutorials
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, report, tables
+from benchmarks.common.libraries import keras, tw
+from benchmarks.common.rivals import OURS, OURS_XLA, STOCK, XLA
+from benchmarks.common.timing import Check, Probed, race
 from benchmarks.common.workloads import half_valid
 
-_STOCK, _XLA = "stock", "stock, XLA"
-_PACKED, _OURS_XLA = f"{OURS}, skip_padding", f"{OURS}, XLA"
+_PACKED = f"{OURS}, skip_padding"
 _WORDS = 100
+
+
+def _fused(model: Any, rival: str) -> Any:
+    if rival.startswith(OURS):
+        tw.keras.fuse(model, skip_padding=rival == _PACKED)
+    return model
 
 
 class _Model(NamedTuple):
@@ -30,9 +35,10 @@ class _Model(NamedTuple):
     is_padded: bool = False
     is_causal: bool = False
 
-    def build(self, jit: bool = False) -> keras.Model:
+    def build(self, rival: str) -> Probed:
         """It classifies by the first token or, if it is causal, predicts each next word."""
         keras.utils.set_random_seed(0)
+        layers = keras.layers
         tokens = keras.Input([self.length], dtype="int32")
         x = layers.Embedding(_WORDS, self.width)(tokens)
         mask = (tokens > 0)[:, None, :] if self.is_padded else None
@@ -46,8 +52,10 @@ class _Model(NamedTuple):
             x = layers.LayerNormalization()(x + layers.Dropout(self.dropout)(y))
         model = keras.Model(tokens, layers.Dense(_WORDS)(x if self.is_causal else x[:, 0]))
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        model.compile("adam", loss, jit_compile=jit)
-        return model
+        model.compile("adam", loss, jit_compile=rival in (XLA, OURS_XLA))
+        data = self.data()
+        logits = _fused(model, rival).predict_on_batch(data[0])
+        return Probed(functools.partial(model.train_on_batch, *data), logits)
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng(0)
@@ -55,6 +63,33 @@ class _Model(NamedTuple):
         if self.is_padded:
             tokens *= half_valid(rng, self.batch, self.length)
         return tokens, np.roll(tokens, -1, 1) if self.is_causal else tokens[:, 1]
+
+
+class _Tutorial(NamedTuple):
+    name: str
+    # Words, length, width, heads and the feed-forward width.
+    sizes: tuple[int, ...]
+    batch: int
+
+    def build(self, rival: str) -> Probed:
+        keras.utils.set_random_seed(0)
+        rng, recommends = np.random.default_rng(0), self.name == "Recommender"
+
+        def tokens() -> Any:
+            ids = rng.integers(1, self.sizes[0], (self.batch, self.sizes[1]), np.int32)
+            return ids * half_valid(rng, *ids.shape)[:, :: -1 if recommends else 1]
+
+        last = tokens()
+        inputs = (tokens(), last) if self.name == "translator" else last
+        next_words = np.roll(last, -1, 1), 1.0 * (last > 0)
+        data = (last[:, 0] % 2,) if self.name == "classifier" else next_words
+        tutorials = importlib.import_module("benchmarks.common.tutorials")  # It imports Keras.
+        model = getattr(tutorials, self.name)(*self.sizes)
+        model(inputs)
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=recommends)
+        model.compile("adam", loss, weighted_metrics=["accuracy"], jit_compile=rival == XLA)
+        first = _fused(model, rival).test_on_batch(inputs, *data)[0]
+        return Probed(functools.partial(model.train_on_batch, inputs, *data), first)
 
 
 _MODELS = {
@@ -65,92 +100,45 @@ _MODELS = {
 _SHORT = _Model(64, 32, 128, 4, 512, 2)
 
 
-def _race(spec: _Model) -> dict[str, float]:
-    models = {OURS: spec.build(), _OURS_XLA: spec.build(jit=True)}
-    for each in models.values():
-        tw.keras.fuse(each)
-    if spec.is_padded:
-        models[_PACKED] = spec.build()
-        tw.keras.fuse(models[_PACKED], skip_padding=True)
-    models |= {_STOCK: spec.build(), _XLA: spec.build(jit=True)}
-    tokens, labels = spec.data()
-    wanted = models[_STOCK].predict_on_batch(tokens)
-    for name, each in models.items():
-        np.testing.assert_allclose(each.predict_on_batch(tokens), wanted, atol=1e-4, err_msg=name)
-    return race(
-        {n: functools.partial(m.train_on_batch, tokens, labels) for n, m in models.items()}, 5
-    )
-
-
-# Words, length, width, heads and the feed-forward width; the batch; whether padding comes first.
 _TUTORIALS = {
-    "classifier": ((20_000, 200, 32, 2, 32), 32, False),
-    "translator": ((15_000, 20, 256, 8, 2048), 64, False),
-    "Recommender": ((3_500, 200, 64, 2, 256), 32, True),
+    "classifier": _Tutorial("classifier", (20_000, 200, 32, 2, 32), 32),
+    "translator": _Tutorial("translator", (15_000, 20, 256, 8, 2048), 64),
+    "recommender": _Tutorial("Recommender", (3_500, 200, 64, 2, 256), 32),
 }
+_MANY_ITEMS = _Tutorial("Recommender", (50_000, 100, 64, 2, 256), 16)
 
 
-_MANY_ITEMS = (50_000, 100, 64, 2, 256), 16, True
+def _race(build: Callable[[str], Probed], ours: list[str], check: Check) -> dict[str, float]:
+    return race({name: functools.partial(build, name) for name in (*ours, STOCK, XLA)}, check)
 
 
-def _race_tutorial(
-    name: str, sizes: tuple[int, ...], batch: int, pads_first: bool
-) -> dict[str, float]:
-    rng = np.random.default_rng(0)
-
-    def tokens() -> np.ndarray:
-        ids = rng.integers(1, sizes[0], (batch, sizes[1]), np.int32)
-        return ids * half_valid(rng, *ids.shape)[:, :: -1 if pads_first else 1]  # type: ignore[no-any-return]
-
-    last = tokens()
-    inputs = (tokens(), last) if name == "translator" else last
-    data = (last[:, 0] % 2,) if name == "classifier" else (np.roll(last, -1, 1), 1.0 * (last > 0))
-    calls, losses = {}, []
-    for rival in _PACKED, OURS, _STOCK, _XLA:
-        keras.utils.set_random_seed(0)
-        model = getattr(tutorials, name)(*sizes)
-        model(inputs)
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=name == "Recommender")
-        model.compile("adam", loss, weighted_metrics=["accuracy"], jit_compile=rival == _XLA)
-        if rival.startswith(OURS):
-            tw.keras.fuse(model, skip_padding=rival == _PACKED)
-        losses.append(model.test_on_batch(inputs, *data)[0])
-        calls[rival] = functools.partial(model.train_on_batch, inputs, *data)
-    np.testing.assert_allclose(losses, losses[0], 1e-4)
-    return race(calls, 5)
+def _race_model(spec: _Model) -> dict[str, float]:
+    ours = [OURS, OURS_XLA, *[_PACKED] * spec.is_padded]
+    return _race(spec.build, ours, checks.close(STOCK, 0, 1e-4))
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
-    times = {name: _race(spec) for name, spec in _MODELS.items()}
-    written = {name.lower(): _race_tutorial(name, *each) for name, each in _TUTORIALS.items()}
-    items = _race_tutorial("Recommender", *_MANY_ITEMS)
-    short = _race(_SHORT)
-    gains = report.gains(times, _STOCK)
+def _race_tutorial(spec: _Tutorial) -> dict[str, float]:
+    return _race(spec.build, [_PACKED, OURS], checks.close(STOCK, 1e-4))
+
+
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
+    times = {name: _race_model(spec) for name, spec in _MODELS.items()}
+    written = {name: _race_tutorial(spec) for name, spec in _TUTORIALS.items()}
+    items, short = _race_tutorial(_MANY_ITEMS), _race_model(_SHORT)
+    gains, packed = report.gains(times, STOCK), report.gains(written, STOCK, _PACKED)
     targets = [
-        tables.mean_at_least(
-            "the tutorials' models with `skip_padding`, against stock",
-            3,
-            report.gains(written, _STOCK, _PACKED),
-        ),
-        tables.at_least(
-            "a recommender of 50,000 items, the same", 3, items[_STOCK] / items[_PACKED]
-        ),
+        tables.mean_at_least("the tutorials' models with `skip_padding`, against stock", 3, packed),
+        tables.at_least("a recommender of 50,000 items, too", 3, items[STOCK] / items[_PACKED]),
         tables.mean_at_least("three transformers after plain `fuse`, against stock", 2.5, gains),
         tables.at_least("the worst of the three", 1.7, min(gains)),
-        tables.at_least(
-            "the worst against stock with `jit_compile=True`", 1, min(report.gains(times, _XLA))
-        ),
-        tables.at_least("32 tokens and no padding, against stock", 1, short[_STOCK] / short[OURS]),
+        tables.worst_at_least("the three, against stock under XLA", 1, report.gains(times, XLA)),
+        tables.at_least("32 tokens and no padding, against stock", 1, short[STOCK] / short[OURS]),
     ]
-    return "\n\n".join(
-        [
-            "# Keras training: results",
-            f"{report.machine()} Keras is {keras.__version__}.",
-            tables.targets_table(targets),
-            "## `train_on_batch` of the tutorials' models, half valid, in ms",
-            report.times_table(written | {"recommender, 50,000 items": items}, _STOCK, _PACKED),
-            "## `train_on_batch` of functional transformers, in ms",
-            report.times_table(times | {"32 tokens, no padding": short}, _STOCK),
-        ]
-    )
+    written["recommender, 50,000 items"], times["32 tokens, no padding"] = items, short
+    title = "`train_on_batch` of the tutorials' models, half valid, in ms"
+    page = [
+        report.section(title, written, ours=_PACKED),
+        report.section("`train_on_batch` of functional transformers, in ms", times),
+    ]
+    return report.Results("Keras training", page, targets)

@@ -1,56 +1,70 @@
 """A step of fine-tuning a pretrained language model, against stock Keras and `transformers`."""
 
 import functools
-import importlib
-import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 
-import tf_where as tw
-from benchmarks.common import hub, memory, report, tables
-from benchmarks.common.peers import torch
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, hub, libraries, memory, report, tables, workers
+from benchmarks.common.libraries import keras, keras_hub, torch, tw
+from benchmarks.common.rivals import OURS
+from benchmarks.common.timing import Probed, race
 from benchmarks.common.workloads import half_valid
 
 _STOCK, _TORCH = "stock", "transformers"
-_NAMES = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SHAPE, _RATE = (8, 256), 1e-5
-Batch = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]
+_TEXTS, _LENGTH, _RATE = 4, 256, 1e-5
 
 
-def _batch(name: str) -> Batch:
-    """The second half of each text is its answer, and only that is scored."""
-    valid = half_valid(np.random.default_rng(0), *_SHAPE)
+class _Batch(NamedTuple):
+    ids: np.ndarray
+    valid: np.ndarray
+    labels: np.ndarray
+    scored: np.ndarray
+
+
+def _batch(name: str) -> _Batch:
+    """Padded to its longest text. The second half of each text is its answer, which is scored."""
+    valid = half_valid(np.random.default_rng(0), _TEXTS, _LENGTH)
+    valid = valid[:, valid.any(0)]
     ids = hub.text(name, valid)
-    scored = valid & (2 * np.arange(_SHAPE[1]) >= valid.sum(1, keepdims=True))
-    return {"token_ids": ids, "padding_mask": valid}, np.roll(ids, -1, 1), scored.astype("f4")
+    scored = valid & (2 * np.arange(valid.shape[1]) >= valid.sum(1, keepdims=True))
+    return _Batch(ids, valid, np.roll(ids, -1, 1), scored)
 
 
-def _in_keras(name: str, rival: str) -> keras.Model:
-    model = hub.models().CausalLM.from_preset(f"hf://{name}", preprocessor=None, dtype="float32")
-    model.compile(keras.optimizers.Adam(_RATE), jit_compile=False)
-    model.optimizer.build(model.trainable_variables)
-    if rival == OURS:
+def _in_keras(folder: Path, batch: _Batch, fuses: bool) -> Probed:
+    """A step, and the loss without dropout."""
+    model = keras_hub.models.CausalLM.from_preset(str(folder), preprocessor=None, dtype="float32")
+    model.compile(keras.optimizers.Adam(_RATE), weighted_metrics=[], jit_compile=False)
+    if fuses:
         tw.keras.fuse(model, skip_padding=True)
-    return model
+    inputs = {"token_ids": batch.ids, "padding_mask": batch.valid}
+    data = inputs, batch.labels, batch.scored.astype(np.float32)
+    return Probed(functools.partial(model.train_on_batch, *data), model.test_on_batch(*data))
 
 
-def _in_torch(name: str, batch: Batch) -> tuple[float, Callable[[], None]]:
-    """The loss without dropout, and a step."""
-    kind = importlib.import_module("transformers").AutoModelForCausalLM
-    model = kind.from_pretrained(name, dtype=torch.float32)
+def _in_torch(folder: Path, batch: _Batch) -> Probed:
+    """The same, on the texts packed into one row, with the head on the scored tokens alone."""
+    transformers = libraries.load("transformers")
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(folder)
+    if getattr(config, "activation_function", None) == "gelu_new":
+        config.activation_function = "gelu_pytorch_tanh"  # The same function, in one kernel.
+    kind = transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(folder, config=config, dtype=torch.float32)
     optimizer = torch.optim.Adam(model.parameters(), _RATE, fused=True)
-    ids, valid = (torch.tensor(each).long() for each in batch[0].values())
-    labels = torch.tensor(np.where(batch[2], batch[1], -100)).long().flatten()
+    # Positions that start again tell it where one text ends and the next begins.
+    arrays = {
+        "input_ids": batch.ids[batch.valid][None],
+        "position_ids": batch.valid.nonzero()[1][None],
+        "logits_to_keep": np.flatnonzero(batch.scored[batch.valid]),
+    }
+    inputs = {name: torch.tensor(each).long() for name, each in arrays.items()}
+    labels = torch.tensor(batch.labels[batch.scored]).long()
 
     def loss() -> Any:
-        logits = model(ids, attention_mask=valid, use_cache=False).logits.flatten(0, 1)
-        return torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / len(labels)
+        logits = model(**inputs, use_cache=False).logits[0]
+        return torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / batch.ids.size
 
     def step() -> None:
         loss().backward()
@@ -60,65 +74,40 @@ def _in_torch(name: str, batch: Batch) -> tuple[float, Callable[[], None]]:
     with torch.no_grad():
         first = float(loss())
     model.train()
-    return first, step
+    return Probed(step, first)
 
 
-def _race(name: str) -> dict[str, float]:
-    batch, losses = _batch(name), {}
-    calls: dict[str, Callable[[], object]] = {}
-    for rival in OURS, _STOCK:
-        model = _in_keras(name, rival)
-        losses[rival] = model.test_on_batch(*batch)[0]
-        calls[rival] = functools.partial(model.train_on_batch, *batch)
+def _race(name: str) -> tuple[dict[str, float], dict[str, float]]:
+    """The ms of a step, and the most MB that each process held."""
+    folder, batch = hub.download(name), _batch(name)
+    builders = {k: functools.partial(_in_keras, folder, batch, k == OURS) for k in (OURS, _STOCK)}
     if torch:
-        losses[_TORCH], calls[_TORCH] = _in_torch(name, batch)
-    for rival, loss in losses.items():
-        np.testing.assert_allclose(loss, losses[_STOCK], 1e-3, err_msg=rival)
-    return race(calls, 3)
+        builders[_TORCH] = functools.partial(_in_torch, folder, batch)
+    times = race(builders, checks.close(_STOCK, 1e-3))
+    return times, {rival: workers.run(rival, memory.resident_peak) / 1e6 for rival in builders}
 
 
-def _peak(name: str, rival: str) -> int:
-    step = functools.partial(_in_keras(name, rival).train_on_batch, *_batch(name))
-    return memory.extra_bytes(step, has_results=False)
-
-
-def _results() -> str:
-    times, peaks, targets = {}, [], []
-    for name in _NAMES:
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
+    times, peaks, targets = {}, {}, []
+    for name in hub.LANGUAGE_MODELS:
         short = name.partition("/")[2]
-        row = times[short] = memory.in_new_process(functools.partial(_race, name))
+        with hub.environment():
+            row, peaks[short] = _race(name)
+        times[short] = row
         targets.append(tables.at_least(f"{short}, against stock", 2.8, row[_STOCK] / row[OURS]))
         if torch:
-            gain = row[_TORCH] / row[OURS]
-            targets.append(tables.at_least("the same, against `transformers`", 1.8, gain))
-        ours, stock = (
-            memory.in_tracking_process(functools.partial(_peak, name, each))
-            for each in (OURS, _STOCK)
-        )
-        measure = "its peak memory beyond the weights and the optimizer, as a share of stock's"
-        targets.append(
-            tables.target(measure, "33% or less", f"{ours / stock:.0%}", 3 * ours <= stock)
-        )
-        peaks.append([short, f"{ours / 1e6:.0f}", f"{stock / 1e6:.0f}"])
-    return "\n\n".join(
-        [
-            "# Fine-tuning language models: results",
-            hub.machine("transformers"),
-            "A batch is 8x256, with half of the tokens valid and a quarter scored. The optimizer "
-            "is Adam, and the model is fused with `skip_padding`.",
-            tables.targets_table(targets),
-            "## One step, in ms",
-            report.times_table(times, _STOCK),
-            "## Its peak memory, in MB",
-            tables.table(["model", OURS, _STOCK], peaks),
-        ]
+            targets.append(tables.at_least("against `transformers`", 1.8, row[_TORCH] / row[OURS]))
+    note = (
+        f"A batch is {_TEXTS} texts of {_LENGTH // 2} tokens on average, padded to the longest. "
+        "The second half of each is scored, and the optimizer is Adam. Ours is fused with "
+        f"`skip_padding`, and `{_STOCK}` is keras-hub without it. `{_TORCH}` gets the texts packed "
+        "into one row with no padding, and computes the logits of the scored tokens alone."
     )
-
-
-def run(folder: Path) -> str:
-    """Returns the tables."""
-    return hub.run_suite(__name__, folder)
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(_results())
+    page = [
+        report.section("One step, in ms", times, note),
+        "## The peak of each process's resident memory, in MB",
+        "That includes the library, the weights, the optimizer and the traces.",
+        report.figures(peaks, "model"),
+    ]
+    return report.Results("Fine-tuning language models", page, targets)

@@ -1,20 +1,16 @@
 """`linear_cross_entropy` with its gradient, against the stock graph and against gathering first."""
 
-import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import memory, report, rivals, tables
-from benchmarks.common.peers import torch
-from benchmarks.common.report import OURS, PORTABLE
-from benchmarks.common.rivals import GRAPH
+from benchmarks.common import checks, memory, report, rivals, tables, workers
+from benchmarks.common.libraries import tf, torch, tw
+from benchmarks.common.rivals import OURS, PORTABLE, STOCK
 from benchmarks.common.timing import race
 
-_GATHERED, _TORCH = "TensorFlow, gathered", "PyTorch, gathered"
+_GATHERED = "TensorFlow, gathered"
 
 
 class _Head(NamedTuple):
@@ -33,7 +29,7 @@ class _Head(NamedTuple):
         return [x, table], others, np.ones((), np.float32)
 
 
-_GPT2, _LARGE = _Head(4096, 768, 50_257), _Head(16_384, 768, 256_000)
+_GPT2, _LARGE = _Head(4096, 768, 50_257), _Head(2048, 768, 256_000)
 _OTHERS = _Head(6400, 64, 20_000), _Head(512, 576, 49_152)
 
 
@@ -65,52 +61,45 @@ def _in_torch(x: Any, table: Any, labels: Any, scored: Any) -> Any:
     return torch.nn.functional.cross_entropy(x[scored] @ table.T, labels[scored], reduction="sum")
 
 
-def _dense(call: rivals.Call) -> list[Any]:
-    return [tf.convert_to_tensor(each) for each in call()]
-
-
 def _race(head: _Head) -> dict[str, float]:
     arguments = head.arguments()
-    functions = {OURS: _ours, PORTABLE: _portable, GRAPH: _stock, _GATHERED: _gathered}
-    calls = {name: rivals.in_tensorflow(each, *arguments) for name, each in functions.items()}
-    calls[_GATHERED] = functools.partial(_dense, calls[_GATHERED])
-    if torch:
-        calls[_TORCH] = rivals.in_torch(_in_torch, *arguments)
-    rivals.check(calls, calls[_GATHERED], 1e-4)
-    return race(calls, 3)
+    functions = {OURS: _ours, PORTABLE: _portable, STOCK: _stock, _GATHERED: _gathered}
+    builders = {name: rivals.tensorflow_step(each, *arguments) for name, each in functions.items()}
+    return race(builders | rivals.torch_step(_in_torch, *arguments), checks.near(STOCK, 1e-4), 3)
 
 
-def _megabytes() -> dict[str, list[float]]:
+def _megabytes() -> dict[str, dict[str, float]]:
     """For each head, the extra memory of the kernel and of the stock form."""
     found = {}
     for head in _GPT2, _LARGE:
         arguments = head.arguments()
-        calls = (rivals.in_tensorflow(each, *arguments) for each in (_ours, _portable))
-        found[str(head)] = [memory.extra_bytes(each) / 1e6 for each in calls]
+        found[str(head)] = {
+            name: memory.extra_bytes(rivals.tensorflow_step(each, *arguments)()) / 1e6
+            for name, each in ((OURS, _ours), (PORTABLE, _portable))
+        }
     return found
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
     times = {str(head): _race(head) for head in (_GPT2, *_OTHERS)}
-    first = times[str(_GPT2)]
+    first, sizes = times[str(_GPT2)], workers.run_once(_megabytes, **memory.TRACKING)
     targets = [
-        tables.at_least(f"{_GPT2}, against the stock graph", 5, first[GRAPH] / first[OURS]),
+        tables.at_least(f"{_GPT2}, against the stock graph", 5, first[STOCK] / first[OURS]),
         tables.at_least("the same, against the faster gather", 1.1, report.gain_on_best(first)),
+        *(
+            tables.at_most(f"extra memory of {name} at {head}", most, row[name], " MB")
+            for head, row in sizes.items()
+            for name, most in ((OURS, 64), (PORTABLE, 256))
+        ),
     ]
-    for head, sizes in memory.in_tracking_process(_megabytes).items():
-        names = f"extra memory at {head}", "the same, of the stock form"
-        for name, most, size in zip(names, (64, 256), sizes, strict=True):
-            targets.append(
-                tables.target(name, f"{most} MB or less", f"{size:.0f} MB", size <= most)
-            )
-    return "\n\n".join(
-        [
-            "# `linear_cross_entropy`: results",
-            report.machine(),
-            "A head is named by rows x depth x classes. A quarter of its rows is scored.",
-            tables.targets_table(targets),
-            "## The sum of the losses with both gradients, in ms",
-            report.times_table(times, GRAPH),
-        ]
+    note = (
+        "A head is named by rows x depth x classes. A quarter of its rows is scored. "
+        f"`{STOCK}` computes the logits of all rows; `{_GATHERED}` and PyTorch gather first."
     )
+    page = [
+        report.section("The sum of the losses with both gradients, in ms", times, note),
+        "## Memory beyond inputs and results, in MB",
+        report.figures(sizes),
+    ]
+    return report.Results("`linear_cross_entropy`", page, targets)

@@ -1,22 +1,17 @@
 """`boolean_mask` and `argwhere` against their peers."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import memory, report, tables
-from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS, PORTABLE, Times
-from benchmarks.common.timing import race
+from benchmarks.common import checks, memory, report, rivals, tables, workers
+from benchmarks.common.libraries import jax, tf, tw
+from benchmarks.common.rivals import NUMPY, OURS, PORTABLE, STOCK, XLA
+from benchmarks.common.timing import Builders, race
 
-Calls = dict[str, Callable[[], Any]]
-
-_STOCK = "TensorFlow"
 _ROWS, _ROW_LENGTH = 64, 65_536
 
 
@@ -28,46 +23,38 @@ def _workloads() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
             yield f"{label}, {density:.0%} true", values, rng.random(shape) < density
 
 
-def _checked_race(calls: Calls, expected: np.ndarray) -> dict[str, float]:
-    calls[PORTABLE] = report.portably(calls[OURS])
-    for name, call in calls.items():
-        np.testing.assert_array_equal(call(), expected, err_msg=name)
-    return race(calls)
+def _race(builders: Builders, expected: np.ndarray) -> dict[str, float]:
+    return race({**builders, PORTABLE: rivals.portably(builders[OURS])}, checks.equal(expected))
+
+
+def _mask_in_torch(x: Any, mask: Any) -> Any:
+    """Faster than `masked_select`, and than `x[mask]`."""
+    return x.flatten().index_select(0, mask.flatten().nonzero()[:, 0])
 
 
 def _time_mask(values: np.ndarray, mask: np.ndarray) -> dict[str, float]:
-    tensors = tf.constant(values), tf.constant(mask)
-    calls: Calls = {
-        OURS: lambda: tw.boolean_mask(tensors[0], tensors[1]),
-        _STOCK: lambda: tf.boolean_mask(*tensors),
-        "NumPy": lambda: values[mask],
+    builders = {
+        OURS: rivals.eager(lambda x, m: tw.boolean_mask(x, m), values, mask),
+        STOCK: rivals.eager(lambda x, m: tf.boolean_mask(x, m), values, mask),
+        NUMPY: rivals.in_numpy(lambda x, m: x[m], values, mask),
+        **rivals.in_torch(_mask_in_torch, values, mask),
+        **rivals.in_jax(lambda x, m: x[m], values, mask, jit=False),
     }
-    if torch:
-        calls["PyTorch"] = functools.partial(
-            torch.masked_select, *map(torch.tensor, (values, mask))
-        )
-    if jax:
-        placed = jax.device_put((values, mask))
-        calls["JAX"] = lambda: placed[0][placed[1]].block_until_ready()
-    return _checked_race(calls, values[mask])
+    return _race(builders, values[mask])
 
 
 def _time_argwhere(mask: np.ndarray) -> dict[str, float]:
-    tensor = tf.constant(mask)
-    calls: Calls = {
-        OURS: lambda: tw.argwhere(tensor),
-        _STOCK: lambda: tf.where(tensor),
-        "NumPy": lambda: np.argwhere(mask),
+    builders = {
+        OURS: rivals.eager(lambda m: tw.argwhere(m), mask),
+        STOCK: rivals.eager(lambda m: tf.where(m), mask),
+        NUMPY: rivals.in_numpy(np.argwhere, mask),
+        **rivals.in_torch(lambda m: m.argwhere(), mask),
+        **rivals.in_jax(lambda m: jax.numpy.argwhere(m), mask, jit=False),
     }
-    if torch:
-        calls["PyTorch"] = functools.partial(torch.argwhere, torch.tensor(mask))
-    if jax:
-        placed = jax.device_put(mask)
-        calls["JAX"] = lambda: jax.numpy.argwhere(placed).block_until_ready()
-    return _checked_race(calls, np.argwhere(mask))
+    return _race(builders, np.argwhere(mask))
 
 
-def _scatter_in_tensorflow(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+def _scatter_in_tensorflow(values: Any, mask: Any) -> Any:
     slots = tf.where(mask, tf.cumsum(tf.cast(mask, tf.int32), axis=1) - 1, _ROW_LENGTH)
     rows = tf.broadcast_to(tf.range(_ROWS)[:, None], slots.shape)
     return tf.scatter_nd(tf.stack([rows, slots], -1), values, [_ROWS, _ROW_LENGTH + 1])[:, :-1]
@@ -85,22 +72,19 @@ def _time_sized() -> dict[str, float]:
     expected = np.zeros_like(values)
     expected[np.sort(mask, axis=1)[:, ::-1]] = values[mask]
 
-    def ours(values: tf.Tensor, mask: tf.Tensor) -> Any:
+    def ours(values: Any, mask: Any) -> Any:
         return tw.boolean_mask(values, mask, size=_ROW_LENGTH, batch_dims=1).values
 
-    tensors = tf.constant(values), tf.constant(mask)
-    calls: Calls = {
-        name: functools.partial(tf.function(function, jit_compile=True), *tensors)
-        for name, function in ((OURS, ours), (_STOCK, _scatter_in_tensorflow))
+    builders = {
+        OURS: rivals.traced(ours, values, mask, jit=True),
+        XLA: rivals.traced(_scatter_in_tensorflow, values, mask, jit=True),
+        **rivals.in_jax(lambda x, m: jax.vmap(_scatter_in_jax)(x, m), values, mask),
     }
-    if jax:
-        placed, compiled = jax.device_put((values, mask)), jax.jit(jax.vmap(_scatter_in_jax))
-        calls["JAX"] = lambda: compiled(*placed).block_until_ready()
-    return _checked_race(calls, expected)
+    return _race(builders, expected)
 
 
-def memory_share() -> float:
-    """The worst extra memory, against the input. Runs in `memory.in_tracking_process`."""
+def _memory_share() -> float:
+    """The worst extra memory, against the input."""
     shares = []
     for _, values, mask in _workloads():
         x, m = tf.constant(values), tf.constant(mask)
@@ -109,49 +93,35 @@ def memory_share() -> float:
     return max(shares)
 
 
-def _targets(masks: Times, coordinates: Times, sized: dict[str, float]) -> list[list[str]]:
-    on_best = min(map(report.gain_on_best, [*masks.values(), *coordinates.values()]))
-    share = memory.in_tracking_process(memory_share)
-    return [
-        tables.mean_at_least(
-            "`boolean_mask`, against `tf.boolean_mask`", 8, report.gains(masks, _STOCK)
-        ),
-        tables.mean_at_least(
-            "`argwhere`, against `tf.where`", 4, report.gains(coordinates, _STOCK)
-        ),
-        tables.at_least("either, worst workload against the fastest peer", 1, on_best),
-        tables.at_least(
-            "sized filter under XLA, against the faster scatter", 10, report.gain_on_best(sized)
-        ),
-        tables.target("extra memory, worst workload", "under 5%", f"{share:.2%}", share < 0.05),
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
+    masks, places = {}, {}
+    for name, values, mask in _workloads():
+        masks[name], places[name] = _time_mask(values, mask), _time_argwhere(mask)
+    sized, share = _time_sized(), workers.run_once(_memory_share, **memory.TRACKING)
+    on_best = map(report.gain_on_best, [*masks.values(), *places.values()])
+    targets = [
+        tables.mean_at_least("`boolean_mask`, against TensorFlow's", 8, report.gains(masks, STOCK)),
+        tables.mean_at_least("`argwhere`, against `tf.where`", 4, report.gains(places, STOCK)),
+        tables.worst_at_least("either, against the fastest peer", 1, on_best),
+        tables.at_least("sized filter, against the faster scatter", 10, report.gain_on_best(sized)),
+        tables.at_most("extra memory, worst workload", 5, 100 * share, "%"),
         *(
             tables.worst_at_most(
                 f"time of `{name}` inside `portable()`, against TensorFlow's",
                 1.2,
-                report.gains(times, PORTABLE, _STOCK),
+                report.gains(times, PORTABLE, STOCK),
             )
-            for name, times in (("boolean_mask", masks), ("argwhere", coordinates))
+            for name, times in (("boolean_mask", masks), ("argwhere", places))
         ),
     ]
-
-
-def run(_folder: Path) -> str:
-    """Returns the tables."""
-    masks, coordinates = {}, {}
-    for name, values, mask in _workloads():
-        print(f"masks: {name}", flush=True)
-        masks[name], coordinates[name] = _time_mask(values, mask), _time_argwhere(mask)
-    sized = _time_sized()
-    return "\n\n".join(
-        [
-            "# Coordinates and masks: results",
-            report.machine(),
-            tables.targets_table(_targets(masks, coordinates, sized)),
-            "## `boolean_mask` on 2^22 float32, in ms",
-            report.times_table(masks, _STOCK),
-            "## `argwhere` on 2^22 bools, in ms",
-            report.times_table(coordinates, _STOCK),
-            "## A sized filter under XLA, against a cumulative sum and a scatter, in ms",
-            report.times_table({f"{_ROWS} rows of {_ROW_LENGTH:,}, half true": sized}, _STOCK),
-        ]
-    )
+    page = [
+        report.section("`boolean_mask` on 2^22 float32, in ms", masks),
+        report.section("`argwhere` on 2^22 bools, in ms", places),
+        f"Beyond its result, either takes memory of at most {share:.2%} of its input.",
+        report.section(
+            "A sized filter under XLA, against a cumulative sum and a scatter, in ms",
+            {f"{_ROWS} rows of {_ROW_LENGTH:,}, half true": sized},
+        ),
+    ]
+    return report.Results("Coordinates and masks", page, targets)

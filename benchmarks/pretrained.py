@@ -1,21 +1,17 @@
 """Pretrained keras-hub models, stock and fused. It downloads their weights."""
 
 import functools
-import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import hub, memory, report, tables
-from benchmarks.common.report import OURS
-from benchmarks.common.timing import race
+from benchmarks.common import checks, hub, memory, report, tables, workers
+from benchmarks.common.libraries import keras, keras_hub, tf, tw
+from benchmarks.common.rivals import OURS
+from benchmarks.common.timing import Call, Probed, race, seconds
 from benchmarks.common.workloads import half_valid
 
 _STOCK = "stock"
@@ -27,28 +23,25 @@ Times = dict[str, float]
 
 
 @functools.cache
-def _backbone(name: str) -> keras.Model:
-    if name == _T5:  # keras-hub cannot convert its weights, so these are random.
-        return hub.models().T5Backbone(32128, 6, 8, 512, 2048, use_gated_activation=False)
-    return hub.models().Backbone.from_preset(f"hf://{name}", dtype="float32")
+def _backbone(folder: Path | None) -> Any:
+    if folder is None:  # keras-hub cannot convert T5's weights, so these are random.
+        keras.utils.set_random_seed(0)
+        return keras_hub.models.T5Backbone(32128, 6, 8, 512, 2048, use_gated_activation=False)
+    return keras_hub.models.Backbone.from_preset(str(folder), dtype="float32")
 
 
-def _inputs(name: str, valid: np.ndarray) -> dict[str, np.ndarray]:
-    ids = hub.text(name, valid)
+def _inputs(model: Any, ids: np.ndarray, valid: np.ndarray) -> dict[str, np.ndarray]:
     given = {"token_ids": ids, "padding_mask": valid.astype(np.int32), "segment_ids": 0 * ids}
-    return {
-        k: given[k.removeprefix("encoder_").removeprefix("decoder_")] for k in _backbone(name).input
-    }
+    return {k: given[k.removeprefix("encoder_").removeprefix("decoder_")] for k in model.input}
 
 
-def _traced(model: keras.Model, inputs: Any, jit: bool = False) -> Callable[[], Any]:
-    """The model as it is now. A later `fuse` does not change this trace."""
+def _traced(model: Any, inputs: Any, jit: bool = False) -> Call:
     tensors = tf.nest.map_structure(tf.constant, inputs)
     traced = tf.function(lambda x: model(x), jit_compile=jit, autograph=False)
     return functools.partial(traced.get_concrete_function(tensors), tensors)
 
 
-def _exported(model: keras.Model, inputs: Any) -> Callable[[], Any]:
+def _exported(model: Any, inputs: Any) -> Callable[[], Any]:
     with tempfile.TemporaryDirectory() as folder, tw.portable():
         model.export(folder, verbose=False)
         loaded = tf.saved_model.load(folder)
@@ -57,53 +50,59 @@ def _exported(model: keras.Model, inputs: Any) -> Callable[[], Any]:
 
 
 def _forward(
-    name: str,
-    valid: np.ndarray | None,
-    skips: bool,
-    make: Callable[[keras.Model, Any], Callable[[], Any]] = _traced,
+    name: str, valid: np.ndarray | None, skips: bool, make: Callable[[Any, Any], Call] = _traced
 ) -> Times:
-    model = _backbone(name)
-    images = np.random.default_rng(0).normal(size=(4, 224, 224, 3)).astype(np.float32)
-    inputs = images if valid is None else _inputs(name, valid)
-    tw.keras.unfuse(model)
-    stock = make(model, inputs)
-    tw.keras.fuse(model, skip_padding=skips)
-    ours = make(model, inputs) if skips else _traced(model, inputs)
-    for found, wanted in zip(*(tf.nest.flatten(each()) for each in (ours, stock)), strict=True):
-        counted = valid if skips and found.shape.rank == 3 else ...
-        error = np.abs(found.numpy()[counted] - wanted.numpy()[counted]).max()
-        np.testing.assert_array_less(error, 1e-3 * np.abs(wanted).max(), err_msg=name)
-    return race({OURS: ours, _STOCK: stock}, 3)
+    folder = None if name == _T5 else hub.download(name)
+    images = np.random.default_rng(0).standard_normal((4, 224, 224, 3), np.float32)
+    given = images if valid is None else hub.text(name, valid)
+
+    def build(rival: str) -> Call:
+        model = _backbone(folder)
+        inputs = given if valid is None else _inputs(model, given, valid)
+        if rival == OURS:
+            tw.keras.unfuse(model)
+            tw.keras.fuse(model, skip_padding=skips)
+        call = (make if skips or rival == _STOCK else _traced)(model, inputs)
+        return lambda: tf.nest.flatten(call())
+
+    def check(outputs: Mapping[str, Any]) -> None:
+        for found, wanted in zip(outputs[OURS], outputs[_STOCK], strict=True):
+            counted = valid if skips and found.ndim == 3 else ...
+            checks.close(wanted[counted], 0, 1e-3 * np.abs(wanted).max())({name: found[counted]})
+
+    return race({rival: functools.partial(build, rival) for rival in (OURS, _STOCK)}, check)
 
 
 def _fine_tuning(valid: np.ndarray) -> Times:
-    inputs, labels, calls, losses = _inputs(_DISTILBERT, valid), np.arange(len(valid)) % 2, {}, []
-    for rival in OURS, _STOCK:
+    folder, ids = hub.download(_DISTILBERT), hub.text(_DISTILBERT, valid)
+
+    def build(rival: str) -> Probed:
+        backbone = _backbone.__wrapped__(folder)
         keras.utils.set_random_seed(0)
-        backbone = _backbone.__wrapped__(_DISTILBERT)
-        model = hub.models().DistilBertTextClassifier(backbone, 2, preprocessor=None)
+        model = keras_hub.models.DistilBertTextClassifier(backbone, 2, preprocessor=None)
         model.compile(keras.optimizers.Adam(2e-5), jit_compile=False)
         if rival == OURS:
             tw.keras.fuse(model, skip_padding=True)
-        losses.append(model.test_on_batch(inputs, labels)[0])
-        calls[rival] = functools.partial(model.train_on_batch, inputs, labels)
-    np.testing.assert_allclose(losses[0], losses[1], 1e-4)
-    return race(calls, 3)
+        data = _inputs(backbone, ids, valid), np.arange(len(valid)) % 2
+        return Probed(functools.partial(model.train_on_batch, *data), model.test_on_batch(*data)[0])
+
+    builders = {rival: functools.partial(build, rival) for rival in (OURS, _STOCK)}
+    return race(builders, checks.close(_STOCK, 1e-4))
 
 
-def _cost_of_fuse() -> tuple[float, float]:
+def _cost_of_fuse(folder: Path) -> tuple[float, float]:
     """The seconds, and the growth of resident memory as a share of the weights."""
-    model, start = _backbone(_SMOLLM), time.perf_counter()
-    growth = memory.resident_growth(lambda: tw.keras.fuse(model, skip_padding=True))
-    return time.perf_counter() - start, growth / (4 * model.count_params())
+    model, taken = _backbone(folder), []
+    fuse = functools.partial(tw.keras.fuse, model, skip_padding=True)
+    growth = memory.resident_growth(lambda: taken.append(seconds(fuse)))
+    return taken[0], growth / (4 * model.count_params())
 
 
-def _results() -> str:
-    seconds, growth = _cost_of_fuse()
+def _goals() -> dict[str, tuple[float, Times]]:
     half = functools.partial(half_valid, np.random.default_rng(0))
     third = np.pad(half(16, 128), [(0, 0), (0, 64)])
     compiled = functools.partial(_traced, jit=True)
-    goals = {
+    return {
         "MiniLM, 16x128 with no padding, plain `fuse` against stock XLA": (
             1.5,
             _forward(_MINILM, np.ones((16, 128), bool), False, compiled),
@@ -122,28 +121,23 @@ def _results() -> str:
         ),
         "the same, both as portable exports": (1.3, _forward(_MINILM, third, True, _exported)),
     }
+
+
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
+    with hub.environment():
+        # Not in a worker, whose allocator would hand out memory that loading has left behind.
+        taken, growth = workers.run_once(functools.partial(_cost_of_fuse, hub.download(_SMOLLM)))
+        goals = _goals()
     targets = [
-        tables.at_least(n, goal, row[_STOCK] / row[OURS]) for n, (goal, row) in goals.items()
+        *(tables.at_least(n, goal, row[_STOCK] / row[OURS]) for n, (goal, row) in goals.items()),
+        tables.at_most("`fuse` on SmolLM2-135M", 20, taken, " s"),
+        tables.at_most("its memory, beside the weights", 20, 100 * growth, "%"),
     ]
-    targets += [
-        tables.target("`fuse` on SmolLM2-135M", "under 20 s", f"{seconds:.1f} s", seconds < 20),
-        tables.target("its memory, beside the weights", "under 20%", f"{growth:.0%}", growth < 0.2),
+    times = {name: row for name, (_, row) in goals.items()}
+    page = [
+        report.section("One call in ms, with `skip_padding` where there is padding", times),
+        f"On SmolLM2-135M, `fuse` with `skip_padding` takes {taken:.1f} s, and memory of "
+        f"{growth:.0%} of the weights.",
     ]
-    return "\n\n".join(
-        [
-            "# Pretrained models: results",
-            hub.machine(),
-            tables.targets_table(targets),
-            "## One call in ms, with `skip_padding` where there is padding",
-            report.times_table({name: row for name, (_, row) in goals.items()}, _STOCK),
-        ]
-    )
-
-
-def run(folder: Path) -> str:
-    """Returns the tables."""
-    return hub.run_suite(__name__, folder)
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(_results())
+    return report.Results("Pretrained models", page, targets)

@@ -9,16 +9,14 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import memory, report, rivals, stream, tables
-from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS, PORTABLE
-from benchmarks.common.rivals import GRAPH, XLA
+from benchmarks.common import checks, memory, report, rivals, stream, tables, workers
+from benchmarks.common.libraries import jax, tf, torch, tw
+from benchmarks.common.rivals import OURS, OURS_XLA, PORTABLE, STOCK, XLA, Function
+from benchmarks.common.stream import LIMIT
 from benchmarks.common.timing import race
 
-_UNDER_XLA = f"{OURS}, XLA"
+_STREAMED = 128, 512, 512
 
 
 @dataclasses.dataclass
@@ -28,7 +26,7 @@ class _Workload:
     mask: np.ndarray
     axis: int | None
 
-    def ours(self, x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    def ours(self, x: Any, mask: Any) -> Any:
         return getattr(tw, self.function)(x, self.axis, where=mask)
 
     def grad(self) -> Any:
@@ -74,7 +72,7 @@ def _workloads() -> Iterator[tuple[str, _Workload]]:
 
 
 def _idiom(w: _Workload) -> Callable[..., Any]:
-    def function(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    def function(x: Any, mask: Any) -> Any:
         if w.function == "reduce_mean":
             # A product is faster than a select here, though it lets a NaN in.
             wide = tf.cast(x, tf.float32)
@@ -115,149 +113,102 @@ def _jax_idiom(w: _Workload) -> Callable[..., Any]:
     return function
 
 
-def _race(w: _Workload, grad: np.ndarray | None) -> dict[str, float]:
-    data = [w.x], [w.mask], grad
-    calls = {
-        OURS: rivals.in_tensorflow(w.ours, *data),
-        _UNDER_XLA: rivals.in_tensorflow(w.ours, *data, jit=True),
-        PORTABLE: report.portably(rivals.in_tensorflow(w.ours, *data)),
-        GRAPH: rivals.in_tensorflow(_idiom(w), *data),
-        XLA: rivals.in_tensorflow(_idiom(w), *data, jit=True),
-    }
-    if torch:
-        calls["PyTorch"] = rivals.in_torch(_torch_idiom(w), *data)
-    if jax:
-        calls["JAX"] = rivals.in_jax(_jax_idiom(w), *data)
-    wide_grad = None if grad is None else grad.astype(np.float64)
-    exact = rivals.in_tensorflow(
-        lambda x, mask: _float64_idiom(w, x, mask), [w.x.astype(np.float64)], [w.mask], wide_grad
-    )
-    rivals.check(calls, exact, 1e-3 if w.x.itemsize == 4 else 5e-2)
-    return race(calls, 5)
-
-
-def _float64_idiom(w: _Workload, x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+def _float64_idiom(w: _Workload, x: Any, mask: Any) -> Any:
     if w.function != "reduce_mean":
         return _idiom(w)(x, mask)
     weights = tf.cast(mask, x.dtype)
     return tf.reduce_sum(x * weights, w.axis) / tf.reduce_sum(weights, w.axis)
 
 
-def _against_streaming() -> dict[str, dict[str, float]]:
+def _exact(w: _Workload, grad: np.ndarray | None) -> list[np.ndarray]:
+    wide = [w.x.astype(np.float64)], [w.mask], None if grad is None else grad.astype(np.float64)
+    step = rivals.tensorflow_step(functools.partial(_float64_idiom, w), *wide)()
+    return [np.asarray(each, np.float32) for each in step()]
+
+
+def _race(w: _Workload, grad: np.ndarray | None) -> dict[str, float]:
+    data = [w.x], [w.mask], grad
+    builders = {
+        OURS: rivals.tensorflow_step(w.ours, *data),
+        OURS_XLA: rivals.tensorflow_step(w.ours, *data, jit=True),
+        PORTABLE: rivals.portably(rivals.tensorflow_step(w.ours, *data)),
+        STOCK: rivals.tensorflow_step(_idiom(w), *data),
+        XLA: rivals.tensorflow_step(_idiom(w), *data, jit=True),
+        **rivals.torch_step(_torch_idiom(w), *data),
+        **rivals.jax_step(_jax_idiom(w), *data),
+    }
+    exact = workers.run(STOCK, _exact, w, grad)
+    return race(builders, checks.near(exact, 1e-3 if w.x.itemsize == 4 else 5e-2), 3)
+
+
+def _reduce(name: str, axis: int | None, x: Any, mask: Any) -> Any:
+    return getattr(tw, name)(x, axis, where=mask)
+
+
+def _against_streaming() -> Iterator[tuple[str, dict[str, float]]]:
     """Forward and eagerly, on 128 MiB. Every element must be read."""
     rng = np.random.default_rng(0)
-    x = tf.constant(rng.standard_normal((128, 512, 512), np.float32))
-    scattered = tf.constant(rng.random(x.shape) < 0.5)
-    cases = {
-        "all axes": (scattered, None),
-        "last axis": (scattered, -1),
-        "middle axis": (scattered, 1),
-        "first axis": (scattered, 0),
-        "pooling, all rows selected": (tf.ones([128, 512, 1], tf.bool), 1),
-    }
-    times = {}
-    for name, (mask, axis) in cases.items():
-        calls: dict[str, Callable[[], Any]] = {
-            "read": stream.read([4 * x.shape.num_elements(), mask.shape.num_elements()])
-        }
-        for each in "sum", "mean", "max":
-            function = getattr(tw, f"reduce_{each}")
-            calls[each] = functools.partial(function, x, axis, where=mask)
-            want = getattr(np, each)(x.numpy(), axis, where=mask.numpy(), **_NUMPY_OPTIONS[each])
-            np.testing.assert_allclose(calls[each](), want, 1e-4, 1e-4)
-        times[name] = race(calls, 5)
-    return times
-
-
-_NUMPY_OPTIONS: dict[str, dict[str, Any]] = {
-    "sum": {"dtype": np.float64},
-    "mean": {"dtype": np.float64},
-    "max": {"initial": -np.inf},
-}
+    x, scattered = rng.standard_normal(_STREAMED, np.float32), rng.random(_STREAMED) < 0.5
+    cases: list[tuple[str, str, int | None, np.ndarray]] = [
+        ("mean", "all axes", None, scattered),
+        ("sum", "the last axis", -1, scattered),
+        ("max", "the last axis", -1, scattered),
+        ("mean", "the middle axis", 1, scattered),
+        ("sum", "the first axis", 0, scattered),
+        ("max", "the first axis", 0, scattered),
+        ("mean", "the middle axis, all rows selected", 1, np.ones((*_STREAMED[:2], 1), bool)),
+    ]
+    for name, over, axis, mask in cases:
+        options = {"initial": -np.inf} if name == "max" else {"dtype": np.float64}
+        check = checks.close(getattr(np, name)(x, axis, where=mask, **options), 1e-4, 1e-4)
+        ours = {OURS: rivals.eager(functools.partial(_reduce, f"reduce_{name}", axis), x, mask)}
+        yield f"{name} over {over}", race(ours, check, 5, stream.read([x.nbytes, mask.nbytes]))
 
 
 def _extra_memory() -> float:
     """The largest share of the input."""
     shares = []
     for _, w in _workloads():
-        step = rivals.in_tensorflow(w.ours, [w.x], [w.mask], w.grad())
+        step = rivals.tensorflow_step(w.ours, [w.x], [w.mask], w.grad())()
         step()
         shares.append(memory.extra_bytes(step) / w.x.nbytes)
     return max(shares)
 
 
-def _small_calls() -> dict[str, dict[str, float]]:
-    x, mask = tf.range(8.0), tf.range(8) % 2 > 0
-    zero, lowest = tf.constant(0.0), tf.constant(-math.inf)
-    idioms: dict[str, Callable[[], Any]] = {
-        "reduce_sum": lambda: tf.reduce_sum(tf.where(mask, x, zero)),
-        "reduce_max": lambda: tf.reduce_max(tf.where(mask, x, lowest)),
-        "softmax": lambda: tf.nn.softmax(tf.where(mask, x, lowest)),
-        "argmax": lambda: tf.argmax(tf.where(mask, x, lowest)),
+def _small_call(name: str) -> dict[str, float]:
+    x, mask = np.arange(8, dtype=np.float32), np.arange(8) % 2 > 0
+    fill = np.float32(0 if name == "reduce_sum" else -math.inf)
+    functions: dict[str, Function] = {
+        OURS: lambda x, mask, _: getattr(tw, name)(x, where=mask),
+        STOCK: lambda x, mask, fill: getattr(tf.math, name)(tf.where(mask, x, fill)),
     }
-    times = {}
-    for name, idiom in idioms.items():
-        function = getattr(tw, name)
-        calls: dict[str, Callable[[], Any]] = {
-            OURS: functools.partial(function, x, where=mask),
-            GRAPH: idiom,
-        }
-        np.testing.assert_allclose(calls[OURS](), idiom(), 1e-6)
-        times[name] = race(calls)
-    return times
+    builders = {rival: rivals.eager(each, x, mask, fill) for rival, each in functions.items()}
+    return race(builders, checks.close(STOCK, 1e-6))
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
     workloads = dict(_workloads())
     forward = {name: _race(w, None) for name, w in workloads.items()}
     both = {name: _race(w, w.grad()) for name, w in workloads.items()}
-    streaming, small = _against_streaming(), _small_calls()
-    extra = memory.in_tracking_process(_extra_memory)
+    streaming = dict(_against_streaming())
+    small = {name: _small_call(name) for name in ("reduce_sum", "reduce_max", "softmax", "argmax")}
+    extra = workers.run_once(_extra_memory, **memory.TRACKING)
 
     on_best = [report.gain_on_best(row) for row in both.values()]
-    slowdowns = [
-        t / row["read"] for row in streaming.values() for k, t in row.items() if k != "read"
-    ]
     targets = [
-        tables.mean_at_least(
-            "forward and backward, against the stock graph", 3, report.gains(both, GRAPH)
-        ),
+        tables.mean_at_least("both passes, against the stock graph", 3, report.gains(both, STOCK)),
         tables.mean_at_least("the same, against the fastest rival", 1.5, on_best),
         tables.at_least("the worst of those", 1, min(on_best)),
-        tables.no_target(
-            "the same under XLA, against the stock idiom under XLA",
-            report.gains(both, XLA, _UNDER_XLA),
-        ),
-        tables.no_target(
-            "forward alone, against the fastest rival", map(report.gain_on_best, forward.values())
-        ),
-        tables.target(
-            "sum, mean and max forward, time against a streaming read",
-            "within 1.3x",
-            tables.spread(slowdowns, max),
-            max(slowdowns) <= 1.3,
-        ),
-        tables.target("memory beyond inputs and results", "under 5%", f"{extra:.2%}", extra < 0.05),
-        tables.at_least(
-            "an eager call on 8 elements, the worst against the stock idiom",
-            1,
-            min(report.gains(small, GRAPH)),
-        ),
+        tables.worst_at_most("time over a read's", 1.3, report.gains(streaming, OURS, LIMIT)),
+        tables.at_most("memory beyond inputs and results", 5, 100 * extra, "%"),
+        tables.worst_at_least("8 elements, against the stock idiom", 1, report.gains(small, STOCK)),
     ]
-    streamed = [[name, *(f"{t:.3g}" for t in row.values())] for name, row in streaming.items()]
-    return "\n\n".join(
-        [
-            "# Reductions and softmax: results",
-            report.machine(),
-            tables.targets_table(targets),
-            "## Forward and backward in a `tf.function`, in ms",
-            report.times_table(both, GRAPH),
-            "## Forward alone, in ms",
-            report.times_table(forward, GRAPH),
-            "## Forward on float32 of shape [128, 512, 512], eagerly, in ms",
-            tables.table(["over", "streaming read", "sum", "mean", "max"], streamed),
-            "## One eager call on 8 elements, in ms",
-            report.times_table(small, GRAPH),
-        ]
-    )
+    page = [
+        report.section("Forward and backward in a `tf.function`, in ms", both),
+        f"The memory beyond inputs and results is at most {extra:.2%} of the input.",
+        report.section("Forward alone, in ms", forward),
+        report.section(f"Eagerly on float32 of shape {list(_STREAMED)}, in ms", streaming),
+        report.section("One eager call on 8 elements, in ms", small),
+    ]
+    return report.Results("Reductions and softmax", page, targets)

@@ -2,219 +2,149 @@
 
 import functools
 import math
-from collections.abc import Callable
+import statistics
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import memory, report, stream, tables
-from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS, PORTABLE, Times
-from benchmarks.common.timing import geometric_mean, race
+from benchmarks.common import chart, checks, memory, report, rivals, stream, tables, workers
+from benchmarks.common.libraries import jax, tf, torch, tw
+from benchmarks.common.report import Times
+from benchmarks.common.rivals import JAX, NUMPY, OURS, OURS_XLA, PORTABLE, STOCK, TORCH, XLA
+from benchmarks.common.stream import LIMIT
+from benchmarks.common.timing import Builder, Builders, Call, race
 from benchmarks.common.workloads import WORKLOADS, Workload, random_workload, sum_to_shape
 
-Calls = dict[str, Callable[[], Any]]
-
-_STOCK = "tf.where"
-_STOCK_XLA = "tf.where, XLA"
-_OURS_XLA = "tf_where, XLA"
-_LIMIT = "limit"
-_RANDOM_WORKLOADS = 40
+_RANDOM_WORKLOADS = 24
 # From this size of the result on, the memory and not the call sets the time.
 _LARGE_BYTES = 4 << 20
 
 
-def _compiled(function: Callable[..., Any], *arguments: tf.Tensor) -> Callable[[], Any]:
-    return functools.partial(tf.function(function, jit_compile=True), *arguments)
+def _ours(condition: Any, x: Any, y: Any) -> Any:
+    return tw.where_v2(condition, x, y)
 
 
-def _forward_calls(operands: tuple[np.ndarray, ...]) -> Calls:
-    tensors = [tf.constant(each) for each in operands]
-    calls: Calls = {
-        OURS: lambda: tw.where_v2(*tensors),
-        PORTABLE: report.portably(lambda: tw.where_v2(*tensors)),
-        _STOCK: lambda: tf.where(*tensors),
-        _OURS_XLA: _compiled(tw.where_v2, *tensors),
-        _STOCK_XLA: _compiled(tf.where, *tensors),
-        "NumPy": lambda: np.where(operands[0], operands[1], operands[2]),
+def _stock(condition: Any, x: Any, y: Any) -> Any:
+    return tf.where(condition, x, y)
+
+
+def _forward(work: Workload) -> dict[str, Builder]:
+    operands = work.operands()
+    return {
+        OURS: rivals.eager(_ours, *operands),
+        PORTABLE: rivals.portably(rivals.eager(_ours, *operands)),
+        STOCK: rivals.eager(_stock, *operands),
+        OURS_XLA: rivals.traced(_ours, *operands, jit=True),
+        XLA: rivals.traced(_stock, *operands, jit=True),
+        NUMPY: rivals.in_numpy(np.where, *operands),
+        **rivals.in_torch(lambda c, x, y: torch.where(c, x, y), *operands),
+        **rivals.in_jax(lambda c, x, y: jax.numpy.where(c, x, y), *operands),
     }
-    if torch:
-        calls["PyTorch"] = functools.partial(torch.where, *map(torch.tensor, operands))
-    if jax:
-        arrays, where = jax.device_put(operands), jax.jit(jax.numpy.where)
-        calls["JAX"] = lambda: where(*arrays).block_until_ready()
-    return calls
-
-
-def _check(calls: Calls, operands: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
-    expected = np.where(*operands)
-    for name, call in calls.items():
-        np.testing.assert_array_equal(call(), expected, err_msg=name, strict=True)
 
 
 def _time_forward(work: Workload) -> dict[str, float]:
-    operands = work.operands()
-    calls = _forward_calls(operands)
-    _check(calls, operands)
-    limits = {
-        f"{_LIMIT} {non_temporal}": stream.loop(work.read_bytes, work.result_bytes, non_temporal)
-        for non_temporal in (False, True)
-    }
-    times = race(calls | limits)
-    times[_LIMIT] = min(times.pop(name) for name in limits)
-    return times
+    return stream.race(_forward(work), checks.identical(NUMPY), work.read_bytes, work.result_bytes)
 
 
 def _time_random(work: Workload) -> dict[str, float]:
-    operands = work.operands()
-    calls = {k: v for k, v in _forward_calls(operands).items() if k in (OURS, _STOCK, "JAX")}
-    _check(calls, operands)
-    return race(calls, rounds=3)
+    builders = {k: v for k, v in _forward(work).items() if k in (OURS, STOCK, JAX)}
+    return race(builders, checks.identical(STOCK), 3)
 
 
-def _tape_backward(where: Callable[..., Any], *tensors: tf.Tensor) -> Callable[[], Any]:
-    condition, x, y, grad = tensors
+def _tape_backward(where: rivals.Function, condition: Any, x: Any, y: Any, grad: Any) -> Call:
     with tf.GradientTape(persistent=True) as tape:
         tape.watch([x, y])
         result = where(condition, x, y)
     return lambda: tape.gradient(result, [x, y], grad)
 
 
-def _backward_calls(work: Workload) -> Calls:
-    arrays = (*work.operands(), work.values(work.shape, 3))
-    tensors = [tf.constant(each) for each in arrays]
-    calls: Calls = {
-        OURS: _tape_backward(tw.where_v2, *tensors),
-        PORTABLE: report.portably(lambda: _tape_backward(tw.where_v2, *tensors))(),
-        _STOCK: _tape_backward(tf.where, *tensors),
-        # XLA drops the forward pass, whose result is not used.
-        _OURS_XLA: _compiled(lambda *args: _tape_backward(tw.where_v2, *args)(), *tensors),
-        _STOCK_XLA: _compiled(lambda *args: _tape_backward(tf.where, *args)(), *tensors),
-    }
-    if torch:
-        condition, x, y, grad = map(torch.tensor, arrays)
-        result = torch.where(condition, x.requires_grad_(), y.requires_grad_())
-        calls["PyTorch"] = lambda: torch.autograd.grad(result, [x, y], grad, retain_graph=True)
-    if jax:
-        placed = jax.device_put(arrays)
-        pull = jax.jit(
-            lambda c, x, y, g: jax.vjp(lambda x, y: jax.numpy.where(c, x, y), x, y)[1](g)
-        )
-        calls["JAX"] = lambda: jax.block_until_ready(pull(*placed))
-    return calls
+def _eager_backward(where: rivals.Function, arrays: rivals.Arrays) -> Call:
+    return _tape_backward(where, *map(tf.constant, arrays))
+
+
+def _torch_backward(arrays: rivals.Arrays) -> Call:
+    condition, x, y, grad = map(torch.tensor, arrays)
+    result = torch.where(condition, x.requires_grad_(), y.requires_grad_())
+    return lambda: torch.autograd.grad(result, [x, y], grad, retain_graph=True)
+
+
+def _jax_backward(condition: Any, x: Any, y: Any, grad: Any) -> Any:
+    return jax.vjp(lambda x, y: jax.numpy.where(condition, x, y), x, y)[1](grad)
 
 
 def _time_backward(work: Workload) -> dict[str, float]:
-    calls = _backward_calls(work)
-    condition, grad = work.operands()[0], work.values(work.shape, 3).astype(np.float64)
-    expected = [
-        sum_to_shape(np.where(condition, grad, 0), work.x),
-        sum_to_shape(np.where(condition, 0, grad), work.y),
-    ]
-    for name, call in calls.items():
-        for result, want in zip(call(), expected, strict=True):
-            tolerance = 1e-4 * math.sqrt(grad.size / want.size)
-            np.testing.assert_allclose(result, want, 1e-4, tolerance, err_msg=name)
-    return race(calls)
-
-
-def _gradient_extra_memory(work: Workload, where: Callable[..., Any]) -> float:
-    """The peak beyond the results, as a share of the forward result."""
     arrays = (*work.operands(), work.values(work.shape, 3))
-    backward = _tape_backward(where, *map(tf.constant, arrays))
-    return memory.extra_bytes(backward) / work.result_bytes
+    builders: Builders = {
+        OURS: functools.partial(_eager_backward, _ours, arrays),
+        PORTABLE: rivals.portably(functools.partial(_eager_backward, _ours, arrays)),
+        STOCK: functools.partial(_eager_backward, _stock, arrays),
+        # XLA drops the forward pass, whose result is not used.
+        OURS_XLA: rivals.traced(lambda *args: _tape_backward(_ours, *args)(), *arrays, jit=True),
+        XLA: rivals.traced(lambda *args: _tape_backward(_stock, *args)(), *arrays, jit=True),
+        **({TORCH: functools.partial(_torch_backward, arrays)} if torch else {}),
+        **rivals.in_jax(_jax_backward, *arrays),
+    }
+
+    def check(outputs: Mapping[str, Any]) -> None:
+        condition, grad = arrays[0], arrays[3].astype(np.float64)
+        for side, (chosen, shape) in enumerate([(condition, work.x), (~condition, work.y)]):
+            wanted = sum_to_shape(np.where(chosen, grad, 0), shape)
+            close = checks.close(wanted, 1e-4, 1e-4 * math.sqrt(grad.size / wanted.size))
+            close({name: pair[side] for name, pair in outputs.items()})
+
+    return race(builders, check, 3)
 
 
-def memory_shares() -> dict[str, float]:
-    """The worst extra memory of a gradient. Runs in `memory.in_tracking_process`."""
-    workloads = [work for work in WORKLOADS if work.has_gradient]
+def _memory_shares() -> dict[str, float]:
+    """A gradient's worst peak beyond its results, as a share of the forward result."""
+
+    def share(where: rivals.Function, work: Workload) -> float:
+        backward = _eager_backward(where, (*work.operands(), work.values(work.shape, 3)))
+        return memory.extra_bytes(backward) / work.result_bytes
+
     return {
-        name: max(_gradient_extra_memory(work, where) for work in workloads)
-        for name, where in ((OURS, tw.where_v2), (_STOCK, tf.where))
+        name: max(share(where, work) for work in WORKLOADS if work.has_gradient)
+        for name, where in ((OURS, _ours), (STOCK, _stock))
     }
 
 
 def _targets(forward: Times, random: Times, backward: Times) -> list[list[str]]:
-    not_peers = (OURS, PORTABLE, _OURS_XLA, _LIMIT)
-    on_best = [
-        min(time for name, time in row.items() if name not in not_peers) / row[OURS]
-        for row in forward.values()
-    ]
     large = [forward[work.name] for work in WORKLOADS if work.result_bytes >= _LARGE_BYTES]
-    to_limit = [row[OURS] / row[_LIMIT] for row in large]
-    shares = memory.in_tracking_process(memory_shares)
-    passes = {"forward pass": forward, "gradient": backward}
-    return [
-        tables.mean_at_least("forward, against `tf.where`", 3, report.gains(forward, _STOCK)),
-        tables.mean_at_least(
-            "forward on random shapes, against `tf.where`", 3.5, report.gains(random, _STOCK)
-        ),
-        tables.target(
-            "forward, against the fastest peer",
-            "worst 1x or more",
-            tables.spread(on_best),
-            min(on_best) >= 1,
-        ),
-        tables.target(
-            "large workloads, time against the streaming limit",
-            "mean 1.15x or less",
-            tables.spread(to_limit, worst=max),
-            geometric_mean(to_limit) <= 1.15,
-        ),
-        tables.mean_at_least("gradient, against `tf.where`", 2, report.gains(backward, _STOCK)),
-        tables.target(
-            "extra memory in a gradient, worst workload",
-            "under 5%",
-            f"{shares[OURS]:.1%} (`tf.where`: {shares[_STOCK]:.0%})",
-            shares[OURS] < 0.05,
-        ),
-        *(
-            tables.mean_at_least(
-                f"{name} under XLA, against `tf.where`",
-                0.95,
-                report.gains(t, _STOCK_XLA, _OURS_XLA),
-            )
-            for name, t in passes.items()
-        ),
-        *(
-            tables.worst_at_most(
-                f"time of the {name} inside `portable()`, against `tf.where`",
-                1.2,
-                report.gains(t, PORTABLE, _STOCK),
-            )
-            for name, t in passes.items()
-        ),
+    to_limit = statistics.geometric_mean(row[OURS] / row[LIMIT] for row in large)
+    mean, gains, on_best = tables.mean_at_least, report.gains, report.gain_on_best
+    rows = [
+        mean("forward, against `tf.where`", 3, gains(forward, STOCK)),
+        mean("forward on random shapes, against `tf.where`", 3.5, gains(random, STOCK)),
+        tables.worst_at_least("forward, against the fastest", 1, map(on_best, forward.values())),
+        tables.at_most("large workloads, mean time against the streaming limit", 1.15, to_limit),
+        mean("gradient, against `tf.where`", 2, gains(backward, STOCK)),
     ]
+    for name, times in ("forward", forward), ("gradient", backward):
+        portable = f"{name} inside `portable()`, time against `tf.where`"
+        rows.append(mean(f"{name}, both under XLA", 0.95, gains(times, XLA, OURS_XLA)))
+        rows.append(tables.worst_at_most(portable, 1.2, gains(times, PORTABLE, STOCK)))
+    return rows
 
 
-def run(folder: Path) -> str:
-    """Draws the chart into `folder`, and returns the tables."""
-    forward, backward = {}, {}
-    for number, work in enumerate(WORKLOADS, 1):
-        print(f"select [{number}/{len(WORKLOADS)}] {work.name}", flush=True)
-        forward[work.name] = _time_forward(work)
-        if work.has_gradient:
-            backward[work.name] = _time_backward(work)
-    print("select: random shapes", flush=True)
+def run(folder: Path) -> report.Results:
+    """Runs the suite, and draws its chart into `folder`."""
+    forward = {work.name: _time_forward(work) for work in WORKLOADS}
+    backward = {work.name: _time_backward(work) for work in WORKLOADS if work.has_gradient}
     random = {w.name: _time_random(w) for w in map(random_workload, range(_RANDOM_WORKLOADS))}
+    shares = workers.run_once(_memory_shares, **memory.TRACKING)
     panels = {
-        title: dict(zip(times, report.gains(times, _STOCK), strict=True))
+        title: dict(zip(times, report.gains(times, STOCK), strict=True))
         for title, times in (("forward", forward), ("gradient", backward))
     }
-    report.chart(panels, folder / "select.png")
-    return "\n\n".join(
-        [
-            "# Select: results",
-            report.machine(),
-            tables.targets_table(_targets(forward, random, backward)),
-            "## Forward, in ms",
-            report.times_table(forward, _STOCK),
-            "## Gradient for x and y, in ms",
-            report.times_table(backward, _STOCK),
-            "## Forward on random shapes of the condition, x and y, in ms",
-            report.times_table(random, _STOCK),
-        ]
-    )
+    chart.draw(panels, folder / "select.png")
+    page = [
+        report.section("Forward, in ms", forward, "TensorFlow's is `tf.where`."),
+        report.section("Gradient for x and y, in ms", backward),
+        f"Beyond its results, a gradient takes memory of at most {shares[OURS]:.1%} of the forward "
+        f"result. That of `tf.where` takes up to {shares[STOCK]:.0%}.",
+        report.section("Forward on random shapes of the condition, x and y, in ms", random),
+    ]
+    extra = tables.at_most("extra memory in a gradient", 5, 100 * shares[OURS], "%")
+    return report.Results("Select", page, [*_targets(forward, random, backward), extra])

@@ -1,21 +1,16 @@
 """`unique` against its peers. Every one of them returns the inverse too."""
 
 import functools
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-import tf_where as tw
-from benchmarks.common import memory, report, tables
-from benchmarks.common.peers import jax, torch
-from benchmarks.common.report import OURS, PORTABLE
-from benchmarks.common.timing import race
-
-_STOCK = "UniqueV2"
+from benchmarks.common import memory, report, rivals, tables, workers
+from benchmarks.common.libraries import jax, tf, torch, tw
+from benchmarks.common.rivals import JAX, NUMPY, OURS, OURS_XLA, PORTABLE, STOCK
+from benchmarks.common.timing import Builder, Builders, race, seconds
 
 _Maker = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -46,44 +41,42 @@ def _input(name: str, multiple: int = 1) -> np.ndarray:
     return _SCALED[name](np.random.default_rng(0), multiple)
 
 
-def _check(calls: dict[str, Callable[[], Any]], x: np.ndarray) -> None:
-    """Each call gives the distinct values, and the inverse."""
-    distinct = len(np.unique(x, axis=0 if x.ndim > 1 else None))
-    for name, call in calls.items():
-        values, inverse = map(np.asarray, call())
+def _check(x: np.ndarray, outputs: Mapping[str, Any]) -> None:
+    """Each output is the distinct values, and the inverse."""
+    rows = x if x.ndim == 1 else x.view(f"V{x[0].nbytes}")
+    distinct = len(np.unique_counts(rows).values)
+    for name, (values, inverse) in outputs.items():
         if len(values) != distinct or not np.array_equal(values[inverse].astype(x.dtype), x):
             raise AssertionError(f"{name} is wrong")
 
 
+def _race(builders: Builders, x: np.ndarray) -> dict[str, float]:
+    return race(builders, functools.partial(_check, x), 3)
+
+
+def _stock(x: Any) -> Any:
+    return tf.raw_ops.UniqueV2(x=x, axis=[0])
+
+
 def _time_unique(x: np.ndarray) -> dict[str, float]:
-    tensor, axis = tf.constant(x), 0 if x.ndim > 1 else None
-    calls: dict[str, Callable[[], Any]] = {
-        OURS: lambda: tw.unique(tensor, axis)[0:3:2],
-        _STOCK: lambda: tf.raw_ops.UniqueV2(x=tensor, axis=[0]),
-        "NumPy": lambda: np.unique(x, return_inverse=True, axis=axis),
+    axis, is_text = 0 if x.ndim > 1 else None, x.dtype.kind == "S"
+    given = x.astype(object) if is_text else x
+    builders: dict[str, Builder] = {
+        OURS: rivals.eager(lambda x: tw.unique(x, axis)[0:3:2], given),
+        STOCK: rivals.eager(_stock, given),
+        NUMPY: rivals.in_numpy(lambda x: np.unique(x, return_inverse=True, axis=axis), x),
     }
-    if torch:
-        calls["PyTorch"] = functools.partial(
-            torch.unique, torch.tensor(x), return_inverse=True, dim=axis
-        )
-    _check(calls, x)
-    return race(calls, rounds=3)
+    if not is_text:
+        builders |= rivals.in_torch(lambda x: torch.unique(x, return_inverse=True, dim=axis), x)
+    return _race(builders, x)
 
 
-def _time_strings() -> dict[str, float]:
+def _strings() -> np.ndarray:
     """Words of 4 to 12 letters, of which about two thirds are distinct."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (10**6, 12), np.uint8)
     letters[np.arange(12) >= rng.integers(4, 13, (10**6, 1))] = 0
-    x = rng.choice(letters.view("S12").ravel(), 10**6)
-    tensor = tf.constant(x.astype(object))
-    calls: dict[str, Callable[[], Any]] = {
-        OURS: lambda: tw.unique(tensor)[0:3:2],
-        _STOCK: lambda: tf.raw_ops.UniqueV2(x=tensor, axis=[0]),
-        "NumPy": lambda: np.unique(x, return_inverse=True),
-    }
-    _check(calls, x)
-    return race(calls, rounds=3)
+    return rng.choice(letters.view("S12").ravel(), 10**6)
 
 
 def _ids(vocabulary: int) -> np.ndarray:
@@ -91,109 +84,100 @@ def _ids(vocabulary: int) -> np.ndarray:
 
 
 def _time_ids(x: np.ndarray) -> dict[str, float]:
-    tensor = tf.constant(x)
-    calls: dict[str, Callable[[], Any]] = {
-        OURS: lambda: tw.unique(tensor, sorted=False)[0:3:2],
-        _STOCK: lambda: tf.unique(tensor),
-    }
-    _check(calls, x)
-    return race(calls)
+    ours = rivals.eager(lambda x: tw.unique(x, sorted=False)[0:3:2], x)
+    return _race({OURS: ours, STOCK: rivals.eager(lambda x: tf.unique(x), x)}, x)
 
 
 def _time_portable(x: np.ndarray) -> dict[str, float]:
     """In a graph, as an export runs it, and on the job that the stock op does: with no sort."""
-    tensor = tf.constant(x)
-    ours = tf.function(lambda x: tw.unique(x, 0, sorted=False)[0:3:2], autograph=False)
-    stock = tf.function(lambda x: tf.raw_ops.UniqueV2(x=x, axis=[0]), autograph=False)
-    calls = {PORTABLE: report.portably(lambda: ours(tensor)), _STOCK: lambda: stock(tensor)}
-    _check(calls, x)
-    return race(calls, rounds=3)
+    ours = rivals.traced(lambda x: tw.unique(x, 0, sorted=False)[0:3:2], x)
+    return _race({PORTABLE: rivals.portably(ours), STOCK: rivals.traced(_stock, x)}, x)
 
 
-def _call(name: str, x: tf.Tensor) -> Callable[[], object]:
-    return lambda: tw.unique(x, 0, sorted=name != _UNSORTED)
+def _ours(name: str, x: Any) -> Any:
+    return tw.unique(x, 0, sorted=name != _UNSORTED)[0:3:2]
 
 
-def peak_bytes(name: str, multiple: int) -> int:
-    """The resident memory that one call adds. Runs in a process of its own."""
-    x = tf.constant(_input(name, multiple))
-    tw.unique(x[:100], 0)
-    return memory.resident_growth(_call(name, x))
+def _megabytes() -> dict[str, list[float]]:
+    """The resident memory that one call adds, at both sizes."""
+
+    def growth(name: str, multiple: int) -> float:
+        x = tf.constant(_input(name, multiple))
+        _ours(name, x[:100])
+        return memory.resident_growth(lambda: _ours(name, x)) / 1e6
+
+    return {name: [growth(name, multiple) for multiple in (1, 10)] for name in _SCALED}
 
 
-def _scaling(name: str) -> list[str]:
-    small, large = (tf.constant(_input(name, multiple)) for multiple in (1, 10))
-    times = race({"1": _call(name, small), "10": _call(name, large)}, rounds=3)
-    peaks = [memory.in_new_process(functools.partial(peak_bytes, name, k)) for k in (1, 10)]
-    slower, larger = times["10"] / times["1"], peaks[1] / peaks[0]
-    return tables.target(
-        f"{name}, with ten times the rows",
-        "time 15x, memory 11x",
-        f"time {slower:.1f}x ({times['1']:.3g} to {times['10']:.3g} ms), memory {larger:.1f}x",
-        slower <= 15 and larger <= 11,
-    )
+def _scaling(name: str) -> list[float]:
+    inputs = {f"{OURS}/{multiple}": _input(name, multiple) for multiple in (1, 10)}
+
+    def check(outputs: Mapping[str, Any]) -> None:
+        for label, output in outputs.items():
+            _check(inputs[label], {label: output})
+
+    builders = {k: rivals.eager(functools.partial(_ours, name), x) for k, x in inputs.items()}
+    return list(race(builders, check, 3).values())
 
 
-def _first_call_gain() -> list[str]:
+def _first_call(rival: str) -> float:
+    """The seconds to compile and run `unique` of two long rows."""
     x = np.zeros((2, 1000), np.float32)
-    tf.function(tf.abs, jit_compile=True)(x)  # Starting the compilers is not what is measured.
-    jax.jit(jax.numpy.abs)(x)
-    seconds = []
-    for function in (
-        tf.function(lambda x: tw.unique(x, 0, size=2)[0:3:2], jit_compile=True, autograph=False),
-        jax.jit(lambda x: jax.numpy.unique(x, return_inverse=True, axis=0, size=2)),
-    ):
-        start = time.perf_counter()
-        values, inverse = map(np.asarray, function(x))
-        seconds.append(time.perf_counter() - start)
-        np.testing.assert_array_equal(values[inverse.ravel()], x)
-    measure = (
-        f"one compilation, of 2x1,000 under XLA: {seconds[0]:.2f} s against JAX's "
-        f"{seconds[1]:.1f} s. It says nothing of later calls"
-    )
-    return tables.at_least(measure, 100, seconds[1] / seconds[0])
+    if rival == JAX:
+        jax.jit(jax.numpy.abs)(x)  # Starting the compiler is not what is measured.
+        function = jax.jit(lambda x: jax.numpy.unique(x, return_inverse=True, axis=0, size=2))
+    else:
+        tf.function(tw.reduce_sum, jit_compile=True, autograph=False)(x)
+        options = {"jit_compile": True, "autograph": False}
+        function = tf.function(lambda x: tw.unique(x, 0, size=2)[0:3:2], **options)
+    taken = seconds(lambda: np.asarray(function(x)[0]))
+    values, inverse = map(np.asarray, function(x))
+    np.testing.assert_array_equal(values[inverse.ravel()], x)
+    return taken
 
 
-def run(_folder: Path) -> str:
-    """Returns the tables."""
-    print("unique: against the peers", flush=True)
+def run(_folder: Path) -> report.Results:
+    """Runs the suite."""
     times = {name: _time_unique(_input(name)) for name in _WORKLOADS}
-    strings = _time_strings()
+    strings = _time_unique(_strings())
     ids = {f"51,200 ids below {n:,}": _time_ids(_ids(n)) for n in (1000, 30_000, 10**9)}
     portable = {name: _time_portable(_input(name)) for name in _WORKLOADS}
     portable["51,200 ids below 30,000"] = _time_portable(_ids(30_000))
+    on_best, slowdowns = (
+        map(report.gain_on_best, times.values()),
+        report.gains(portable, PORTABLE, STOCK),
+    )
     targets = [
-        tables.mean_at_least(
-            "the first four, against the fastest peer", 4, map(report.gain_on_best, times.values())
+        tables.mean_at_least("the first four, against the fastest peer", 4, on_best),
+        tables.at_least("sorted strings, against NumPy", 1, strings[NUMPY] / strings[OURS]),
+        tables.mean_at_least("ids, against `tf.unique`", 2, report.gains(ids, STOCK)),
+        tables.worst_at_most("time inside `portable()`, against UniqueV2", 1.2, slowdowns),
+    ]
+    grown = {}
+    # With one arena, `malloc_trim` gives back all that earlier calls have freed.
+    for name, sizes in workers.run_once(_megabytes, MALLOC_ARENA_MAX="1").items():
+        ms = _scaling(name)
+        labels = "ms", "ms at 10x", "MB", "MB at 10x"
+        grown[name] = dict(zip(labels, [*ms, *sizes], strict=True))
+        targets.append(tables.at_most(f"{name}, ten times the rows: time", 15, ms[1] / ms[0]))
+        targets.append(tables.at_most("its memory", 11, sizes[1] / sizes[0]))
+    page = [
+        report.section(
+            "`unique`, in ms",
+            times | {"10^6 short strings": strings},
+            "TensorFlow's is `UniqueV2`, which does not sort. NumPy's strings have a fixed width.",
         ),
-        tables.at_least(
-            "sorted strings, against NumPy on fixed-width bytes",
-            1,
-            strings["NumPy"] / strings[OURS],
-        ),
-        tables.mean_at_least(
-            "ids with `sorted=False`, against `tf.unique`", 2, report.gains(ids, _STOCK)
-        ),
-        tables.worst_at_most(
-            "time inside `portable()`, against UniqueV2",
-            1.2,
-            report.gains(portable, PORTABLE, _STOCK),
-        ),
+        report.section("`sorted=False` against `tf.unique`, in ms", ids),
+        report.section("`sorted=False` in a graph, in ms", portable, ours=PORTABLE),
+        "## Time and added memory, with ten times the rows",
+        report.figures(grown),
     ]
     if jax:
-        print("unique: one compilation", flush=True)
-        targets.append(_first_call_gain())
-    print("unique: ten times the rows", flush=True)
-    scaling = list(map(_scaling, _SCALED))
-    times |= {"10^6 short strings": strings} | ids
-    return "\n\n".join(
-        [
-            "# Unique: results",
-            report.machine(),
-            tables.targets_table(targets + scaling),
-            "## `unique`, in ms",
-            report.times_table(times, _STOCK),
-            "## `sorted=False` in a graph inside `portable()`, in ms",
-            report.times_table(portable, _STOCK, PORTABLE),
+        ours, theirs = (workers.run(each, _first_call, each) for each in (OURS_XLA, JAX))
+        targets.append(tables.at_least("one compilation, against JAX", 100, theirs / ours))
+        page += [
+            "## One compilation",
+            f"Under XLA, the first call on 2 rows of 1,000 takes {ours:.2f} s, and JAX's takes "
+            f"{theirs:.1f} s. That says nothing of later calls.",
         ]
-    )
+    return report.Results("Unique", page, targets)

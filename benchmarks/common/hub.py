@@ -1,39 +1,54 @@
-"""What the suites on pretrained models share. They run in keras-hub's environment."""
+"""What the suites on pretrained models share. Their workers run in keras-hub's environment."""
 
+import contextlib
+import functools
 import importlib
-import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data import topics
-from typing import Any
 
 import numpy as np
 
-from benchmarks.common import report
+from benchmarks.common import workers
+from tools import hub
+
+LANGUAGE_MODELS = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The worker that downloads and tokenizes.
+_SETUP = "setup"
 
 
-def run_suite(module: str, folder: Path) -> str:
-    """The tables of a suite that writes them to the path on its command line."""
-    path = folder / f"{module.rpartition('.')[2]}.md"
-    command = [sys.executable, "-m", "tools.hub", "--pretrained", "-m", module, str(path)]
-    subprocess.run(command, check=True)
-    return path.read_text()
+@functools.cache
+def _python() -> str:
+    return str(hub.python(pretrained=True))
 
 
-def models() -> Any:
-    """`keras_hub.models`."""
-    return importlib.import_module("keras_hub").models
+@contextlib.contextmanager
+def environment() -> Iterator[None]:
+    """Gives the rivals new processes, in keras-hub's environment."""
+    workers.close()
+    workers.python = _python()
+    try:
+        yield
+    finally:
+        workers.close()
+        workers.python = sys.executable
 
 
-def download(name: str, file: str) -> str:
-    """The path of one file of a model on Hugging Face."""
-    return str(importlib.import_module("huggingface_hub").hf_hub_download(name, file))
+def download(name: str, *files: str) -> Path:
+    """The folder of a model from Hugging Face: with `files`, or else its weights and settings."""
+
+    def fetch() -> str:
+        patterns = list(files or ["*.json", "*.txt", "model.safetensors"])
+        client = importlib.import_module("huggingface_hub")
+        client.utils.disable_progress_bars()
+        return str(client.snapshot_download(name, allow_patterns=patterns))
+
+    return Path(workers.run(_SETUP, fetch))
 
 
-def paragraphs(name: str, most: int) -> list[list[int]]:
-    """Those of Python's language reference, shuffled, as a model's tokens: at most `most` each."""
-    kind = importlib.import_module("tokenizers").Tokenizer
-    tokenizer = kind.from_file(download(name, "tokenizer.json"))
+def _paragraphs(path: Path, most: int) -> list[list[int]]:
+    tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(str(path))
     tokenizer.no_padding()
     tokenizer.enable_truncation(most)
     parts = {" ".join(p.split()) for text in topics.topics.values() for p in text.split("\n\n")}
@@ -41,14 +56,14 @@ def paragraphs(name: str, most: int) -> list[list[int]]:
     return [each.ids for each in tokenizer.encode_batch(texts.tolist())]
 
 
+@functools.cache
+def paragraphs(name: str, most: int) -> list[list[int]]:
+    """Those of Python's language reference, shuffled, as a model's tokens: at most `most` each."""
+    path = download(name, "tokenizer.json") / "tokenizer.json"
+    return workers.run(_SETUP, _paragraphs, path, most)
+
+
 def text(name: str, valid: np.ndarray) -> np.ndarray:
     """Running text at the valid positions, and zeros at the others."""
     tokens = np.concatenate(paragraphs(name, 512))[: valid.size].reshape(valid.shape)
     return np.asarray(tokens * valid, np.int32)
-
-
-def machine(*modules: str) -> str:
-    """`report.machine`, with the versions of Keras, keras-hub and further modules."""
-    names = "keras", "keras_hub", *modules
-    found = (f"{m} {importlib.import_module(m).__version__.split('-')[0]}" for m in names)
-    return f"{report.machine()} Also {', '.join(found)}."

@@ -1,43 +1,56 @@
-"""One computation on each library, forward alone and with its gradient."""
+"""The rivals' names, and builders of one computation on each library from NumPy's arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import tensorflow as tf
 
-from benchmarks.common.peers import jax, torch
+from benchmarks.common.libraries import jax, tf, torch, tw
+from benchmarks.common.timing import Builder, Call
 
-GRAPH = "TensorFlow"
-XLA = "TensorFlow, XLA"
+OURS, OURS_XLA = "tf_where", "tf_where, XLA"
+# Our stock form, which every export gets.
+PORTABLE = "portable()"
+STOCK, XLA = "TensorFlow", "TensorFlow, XLA"
+NUMPY, TORCH, JAX = "NumPy", "PyTorch", "JAX"
+# Many suites race these, so their processes outlive a suite.
+COMMON = OURS, OURS_XLA, PORTABLE, STOCK, XLA, NUMPY, TORCH, JAX
 
-Call = Callable[[], Sequence[Any]]
-# Takes the differentiable inputs, then the others, and returns one result.
 Function = Callable[..., Any]
+# A builder whose call gives the output to check.
+Plain = Callable[[], Call]
+Arrays = Sequence[np.ndarray]
 
 
-def in_tensorflow(
-    function: Function,
-    inputs: Sequence[np.ndarray],
-    others: Sequence[np.ndarray],
-    grad: np.ndarray | None,
-    jit: bool = False,
-) -> Call:
-    """A `tf.function` that returns the result, and its gradients if `grad` is given."""
+def _constants(arrays: Any) -> Any:
+    return tf.nest.map_structure(lambda each: None if each is None else tf.constant(each), arrays)
 
-    def step(inputs: list[tf.Tensor], others: list[tf.Tensor], grad: tf.Tensor | None) -> Any:
-        if grad is None:
-            return [function(*inputs, *others)]
-        with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            result = function(*inputs, *others)
-        return [result, *map(tf.convert_to_tensor, tape.gradient(result, inputs, grad))]
 
-    traced = tf.function(step, jit_compile=jit, autograph=False)
-    arguments = [list(map(tf.constant, each)) for each in (inputs, others)]
-    arguments.append(None if grad is None else tf.constant(grad))  # type: ignore[arg-type]
-    return lambda: traced(*arguments)
+def eager(function: Function, *arrays: Any) -> Plain:
+    """Calls `function` on tensors. An argument may be a list or a dict of arrays."""
+    return lambda: functools.partial(function, *_constants(arrays))
+
+
+def traced(function: Function, *arrays: Any, jit: bool = False) -> Plain:
+    """The same, in a `tf.function`."""
+    return lambda: eager(tf.function(function, jit_compile=jit, autograph=False), *arrays)()
+
+
+def portably(builder: Builder) -> Plain:
+    """The same builder and its calls, inside `tw.portable()`."""
+
+    def inside(call: Any) -> Any:
+        with tw.portable():
+            return call()
+
+    return lambda: functools.partial(inside, inside(builder))
+
+
+def in_numpy(function: Function, *arrays: np.ndarray) -> Plain:
+    """Calls `function` on copies, which lie in memory as NumPy itself would place them."""
+    return lambda: functools.partial(function, *(each.copy() for each in arrays))
 
 
 def to_torch(array: np.ndarray) -> Any:
@@ -47,54 +60,74 @@ def to_torch(array: np.ndarray) -> Any:
     return torch.tensor(array)
 
 
-def in_torch(
-    function: Function,
-    inputs: Sequence[np.ndarray],
-    others: Sequence[np.ndarray],
-    grad: np.ndarray | None,
-) -> Call:
-    """The same, eagerly in PyTorch."""
-    leaves = [to_torch(each).requires_grad_(grad is not None) for each in inputs]
-    constants = list(map(to_torch, others))
-    incoming = None if grad is None else to_torch(grad)
+def in_torch(function: Function, *arrays: np.ndarray) -> dict[str, Builder]:
+    """PyTorch's entry, if it is installed."""
+    return {TORCH: lambda: functools.partial(function, *map(to_torch, arrays))} if torch else {}
 
-    def step() -> Sequence[Any]:
-        result = function(*leaves, *constants)
+
+def in_jax(function: Function, *arrays: Any, jit: bool = True) -> dict[str, Builder]:
+    """JAX's entry, if it is installed."""
+
+    def build() -> Call:
+        call = functools.partial(jax.jit(function) if jit else function, *jax.device_put(arrays))
+
+        def wait() -> Any:
+            result = call()
+            for each in result if isinstance(result, list | tuple) else [result]:
+                each.block_until_ready()
+            return result
+
+        return wait
+
+    return {JAX: build} if jax else {}
+
+
+def tensorflow_step(
+    function: Function, inputs: Arrays, others: Arrays, grad: np.ndarray | None, jit: bool = False
+) -> Plain:
+    """A `tf.function` of `function(*inputs, *others)`, and of its gradients if given `grad`."""
+
+    def step(inputs: Any, others: Any, grad: Any) -> Any:
         if grad is None:
-            return [result]
-        return [result.detach(), *torch.autograd.grad(result, leaves, incoming)]
+            return [function(*inputs, *others)]
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            result = function(*inputs, *others)
+        return [result, *map(tf.convert_to_tensor, tape.gradient(result, inputs, grad))]
 
-    return step
+    return traced(step, list(inputs), list(others), grad, jit=jit)
 
 
-def in_jax(
-    function: Function,
-    inputs: Sequence[np.ndarray],
-    others: Sequence[np.ndarray],
-    grad: np.ndarray | None,
-) -> Call:
+def torch_step(
+    function: Function, inputs: Arrays, others: Arrays, grad: np.ndarray | None
+) -> dict[str, Builder]:
+    """The same, eagerly in PyTorch."""
+
+    def build() -> Call:
+        leaves = [to_torch(each).requires_grad_(grad is not None) for each in inputs]
+        constants = list(map(to_torch, others))
+        incoming = None if grad is None else to_torch(grad)
+
+        def step() -> Sequence[Any]:
+            result = function(*leaves, *constants)
+            if incoming is None:
+                return [result]
+            return [result.detach(), *torch.autograd.grad(result, leaves, incoming)]
+
+        return step
+
+    return {TORCH: build} if torch else {}
+
+
+def jax_step(
+    function: Function, inputs: Arrays, others: Arrays, grad: np.ndarray | None
+) -> dict[str, Builder]:
     """The same, under `jax.jit`."""
 
-    @jax.jit
     def step(inputs: Any, others: Any, grad: Any) -> Any:
         if grad is None:
             return [function(*inputs, *others)]
         result, backward = jax.vjp(lambda *inputs: function(*inputs, *others), *inputs)
         return [result, *backward(grad)]
 
-    arguments = jax.device_put((list(inputs), list(others), grad))
-    return lambda: jax.block_until_ready(step(*arguments))
-
-
-def _to_numpy(result: Any) -> np.ndarray:
-    return np.asarray(result.float() if torch and torch.is_tensor(result) else result, np.float32)
-
-
-def check(calls: Mapping[str, Call], reference: Call, tolerance: float) -> None:
-    """Each rival's results must lie within `tolerance` of the reference, by the norm."""
-    wanted = list(map(_to_numpy, reference()))
-    for name, call in calls.items():
-        for got, want in zip(map(_to_numpy, call()), wanted, strict=True):
-            error = np.linalg.norm(got - want) / np.linalg.norm(want)
-            if got.shape != want.shape or not error <= tolerance:
-                raise AssertionError(f"{name} is off by {error:.3g} of the norm.")
+    return in_jax(step, list(inputs), list(others), grad)

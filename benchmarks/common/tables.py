@@ -3,8 +3,6 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
-from benchmarks.common.timing import geometric_mean
-
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A Markdown table."""
@@ -22,16 +20,22 @@ def at_least(measure: str, goal: float, gain: float) -> list[str]:
     return target(measure, f"{goal}x or more", f"{float(f'{gain:.3g}'):g}x", gain >= goal)
 
 
+def at_most(measure: str, goal: float, value: float, unit: str = "x") -> list[str]:
+    """A row for a cost."""
+    return target(measure, f"{goal}{unit} or less", f"{value:.3g}{unit}", value <= goal)
+
+
 def spread(ratios: Sequence[float], worst: Callable[[Sequence[float]], float] = min) -> str:
     """The geometric mean, with the median and the worst, since a few workloads can carry a mean."""
-    figures = geometric_mean(ratios), statistics.median(ratios), worst(ratios)
+    figures = statistics.geometric_mean(ratios), statistics.median(ratios), worst(ratios)
     return "mean {:.3g}x, median {:.3g}x, worst {:.3g}x".format(*figures)
 
 
 def mean_at_least(measure: str, goal: float, gains: Iterable[float]) -> list[str]:
     """A row for the speed-ups on several workloads, whose geometric mean has a target."""
     gains = list(gains)
-    return target(measure, f"mean {goal}x or more", spread(gains), geometric_mean(gains) >= goal)
+    met = statistics.geometric_mean(gains) >= goal
+    return target(measure, f"mean {goal}x or more", spread(gains), met)
 
 
 def worst_at_least(measure: str, goal: float, gains: Iterable[float]) -> list[str]:
@@ -44,11 +48,6 @@ def worst_at_most(measure: str, goal: float, ratios: Iterable[float]) -> list[st
     """A row for ratios of times on several workloads, whose largest has a target."""
     ratios = list(ratios)
     return target(measure, f"worst {goal}x or less", spread(ratios, max), max(ratios) <= goal)
-
-
-def no_target(measure: str, gains: Iterable[float]) -> list[str]:
-    """A row for speed-ups that are only reported."""
-    return [measure, "", spread(list(gains)), ""]
 
 
 def targets_table(rows: Iterable[Sequence[str]]) -> str:
