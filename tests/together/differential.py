@@ -36,6 +36,11 @@ def attend(v, t):
     return v + tf.reshape(tw.dot_product_attention(x, x, x, mask=v > t, is_causal=True), [-1])
 
 
+def classify(v, t):
+    labels = tf.cast(v > t + 1, tf.int32)
+    return v + tw.linear_cross_entropy(v[:, None], [[0.5, -0.3]], labels, [0, 1], where=v > t)
+
+
 def up_to_the_count(v, t):
     values, count = tw.boolean_mask(v, v > t, size=LENGTH)
     return values[:count]
@@ -59,6 +64,10 @@ STEPS = {
     "masked_map": lambda v, t: tw.masked_map(lambda u: tf.math.log(u - t), v, v > t, chunk_size=2),
     "graph order": in_graph_order,
     "attention": attend,
+    "dense": lambda v, t: (
+        v + tw.dense(v[:, None], [[0.5]], [1], activation="tanh", where=v > t)[:, 0]
+    ),
+    "linear_cross_entropy": classify,
     "softmax": lambda v, t: tw.softmax(v, where=v > t) + v,
     "centred": lambda v, t: v - tw.reduce_mean(v, where=v > t) + tw.reduce_max(v, where=v < t),
 }

@@ -154,6 +154,20 @@ def bound(size: Size) -> Size:
     return tf.cast(tf.broadcast_dynamic_shape(as_sizes([size]), as_sizes([1]))[0], tf.int64)
 
 
+def with_spare_row(tensor: tf.Tensor, axis: int = 0) -> tf.Tensor:
+    """Appends zeros along an axis that may be empty at run time, ahead of a gather from it.
+
+    For a tape outside, XLA compiles the gradient for the real sizes. It then refuses to scatter
+    into a tensor with no rows.
+    """
+    rank = tensor.shape.rank
+    if rank is None:
+        return tf.pad(tensor, tf.pad([[0, 1]], [[axis, tf.rank(tensor) - axis - 1], [0, 0]]))
+    if tensor.shape[axis] is not None:
+        return tensor
+    return tf.pad(tensor, [[0, int(each == axis)] for each in range(rank)])
+
+
 def indices(count: Size) -> tf.Tensor:
     """`tf.range` up to an int64 count."""
     return tf.cast(tf.range(as_sizes(count)), tf.int64)

@@ -19,7 +19,7 @@ def _sort(function: str, adjacency: TensorLike, name: str | None) -> Padded:
             f"{function}: adjacency has shape {shape}. Pass square matrices, of shape [..., n, n]."
         )
     result = native.topological_sort.on(tf.bool)(edges, name)
-    _lengths.watch(result.count)
+    _lengths.watch_count(result.count)
     return result
 
 

@@ -35,8 +35,11 @@ def call(user: Callback, fn: RowsFunction, rows: Nest, mask: tf.Tensor, size: in
     order = tf.reshape(tf.where(found < 0, found[:1], found), [-1])
 
     def without_a_loop() -> Nest:
-        whole = static.call_on_selected(user, fn, rows, mask)
-        return tf.nest.map_structure(lambda each: tf.gather(each, order), whole)
+        def packed(each: tf.Tensor) -> tf.Tensor:
+            has_gradient = lineage.is_differentiable(each)
+            return tf.gather(_shapes.with_spare_row(each) if has_gradient else each, order)
+
+        return tf.nest.map_structure(packed, static.call_on_selected(user, fn, rows, mask))
 
     if _tf_private.have_tangents([*tf.nest.flatten(rows), *traced.captured_inputs]):
         return without_a_loop()  # TensorFlow's forward mode fails on the loop.

@@ -174,5 +174,7 @@ def unique(
         result = Unique(values, indices, inverse, counts, count)
         if not tf.executing_eagerly():
             _set_static_shapes(result, x.shape, axis, size, batch_dims)
-            _lengths.watch(count, *([values, indices, counts] if size is None else []))
+            _lengths.watch_count(count)
+            if size is None:
+                _lengths.watch(values, indices, counts, needs_a_cpu=True)
         return result

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._core import _checks, _op_types, _shapes, _tf_private
-from tf_where._core._lengths import flow, slices, trusted
+from tf_where._core._lengths import fences, flow, marks, slices, trusted
 
 _Results = list[tf.Tensor] | None
 
@@ -15,6 +15,17 @@ def _positions(tensor: tf.Tensor, axis: int) -> tuple[tf.Tensor, tf.Tensor]:
     """The positions along a dimension, and its length."""
     length = tf.shape(tensor, out_type=tf.int32)[axis]
     return tf.range(length), length
+
+
+def _at_bounds(x: tf.Tensor, filler: float) -> tf.Tensor:
+    """Pads a tensor of known rank to the largest shape that it can have."""
+    for axis in (i for i, side in enumerate(x.shape) if side is None):
+        length = tf.shape(x, out_type=tf.int32)[axis]
+        every = tf.range(tf.cast(_shapes.bound(tf.cast(length, tf.int64)), tf.int32))
+        exists = _shapes.insert_ones(every < length, 1, x.shape.rank - axis - 1)
+        source = _shapes.with_spare_row(x, axis) if x.dtype.is_floating or x.dtype.is_complex else x
+        x = tf.where(exists, tf.gather(source, every, axis=axis), tf.cast(filler, x.dtype))
+    return x
 
 
 def _scan(op: tf.Operation) -> _Results:
@@ -27,16 +38,20 @@ def _scan(op: tf.Operation) -> _Results:
         return None
     neutral = {"Cumsum": 0, "Cumprod": 1, "CumulativeLogsumexp": -np.inf}[op.type]
     unknown = {i: _positions(x, i) for i, side in enumerate(x.shape) if side is None}
-    for i, (_, length) in unknown.items():
-        every = tf.range(tf.cast(_shapes.bound(tf.cast(length, tf.int64)), tf.int32))
-        exists = _shapes.insert_ones(every < length, 1, x.shape.rank - i - 1)
-        x = tf.where(exists, tf.gather(x, every, axis=i), tf.constant(neutral, x.dtype))
     attrs = {name: op.get_attr(name) for name in ("exclusive", "reverse")}
-    result = getattr(tf.raw_ops, op.type)(x=x, axis=axis, **attrs)
-    flow.mark_static(result.op)
+    result = getattr(tf.raw_ops, op.type)(x=_at_bounds(x, neutral), axis=axis, **attrs)
+    marks.mark_static(result.op)
     for i, (positions, _) in unknown.items():
         result = tf.gather(result, positions, axis=i)
     return [result]
+
+
+def _where(op: tf.Operation) -> _Results:
+    """The same coordinates, from a condition that is padded with false and behind a fence."""
+    condition = op.inputs[0]
+    if not condition.shape.rank or marks.is_fenced(condition):
+        return None
+    return [tf.where(fences.fenced(_at_bounds(condition, 0)))]
 
 
 def _roll(op: tf.Operation) -> _Results:
@@ -165,6 +180,7 @@ _REWRITES: dict[str, Callable[[tf.Operation], _Results]] = {
     "StridedSlice": slices.rewrite,
     "StridedSliceGrad": slices.rewrite,
     "UnsortedSegmentSum": _segment_sum,
+    "Where": _where,
 }
 
 
@@ -179,6 +195,6 @@ def repair(op: tf.Operation, found: flow.Flow) -> bool:
         new.set_shape(old.shape)
         _tf_private.reroute(old.consumers(), old, new)
         op.graph.outputs[:] = [new if each is old else each for each in op.graph.outputs]
-        flow.mark_source(new)
-    flow.mark_replaced(op)
+        marks.mark_source(new)
+    marks.mark_replaced(op)
     return True

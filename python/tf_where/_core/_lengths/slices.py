@@ -7,6 +7,7 @@ import dataclasses
 
 import tensorflow as tf
 
+from tf_where._core import _checks
 from tf_where._core._types import Size
 
 
@@ -50,7 +51,9 @@ class _Cut:
     def positions(self, length: tf.Tensor) -> tf.Tensor:
         first, count = self.span(length)
         if self.is_index:
-            return tf.expand_dims(first, 0)
+            exists = (-length <= self.begin) & (length > self.begin)
+            message = "an index is out of range for a length that depends on the data, which is"
+            return tf.expand_dims(_checks.ensure(exists, message, first, length), 0)
         return first + self.step * tf.slice(tf.range(self._most(length)), [0], [count])
 
     def _most(self, length: tf.Tensor) -> tf.Tensor:

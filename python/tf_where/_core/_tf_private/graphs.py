@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -132,19 +133,47 @@ def around_each_graph_op(
     return _replaced(graph, "_create_op_internal", create_watched)
 
 
+def _guard_calls(function: Any, guard: Callable[[], None]) -> None:
+    """The function has slots, so only a class of its own can give it another method."""
+    plain = type(function)
+
+    def call_flat(self: object, *args: tf.Tensor) -> object:
+        guard()
+        return plain.call_flat(self, *args)
+
+    function.__class__ = type(plain.__name__, (plain,), {"__slots__": (), "call_flat": call_flat})
+
+
+@required
+def after_each_trace(finish: Callable[[tf.Graph], None]) -> None:
+    """From now on, shows each finished graph to `finish`, in the context of the graph's caller."""
+    module = find("python.eager.polymorphic_function.atomic_function:")
+    define = member(module, "from_func_graph")
+
+    @functools.wraps(define)
+    def define_finished(name: str, graph: tf.Graph, *args: object, **kwargs: object) -> object:
+        finish(graph)
+        return define(name, graph, *args, **kwargs)
+
+    module.from_func_graph = define_finished
+
+
 @required
 def before_each_function_is_defined(
     prepare: Callable[[tf.Graph, bool], list[tf.Tensor]],
     choose_ops: Callable[[tf.Graph, list[tf.Tensor]], list[tf.Operation]],
+    guard_of: Callable[[tf.Graph], Callable[[], None] | None],
 ) -> None:
     """From now on, shows each finished graph to `prepare(graph, is_compiled)`.
 
     It may add ops and reroute them, and returns the tensors that the function is to return.
-    Then `choose_ops(graph, outputs)` says which ops the function is to hold.
+    Then `choose_ops(graph, outputs)` says which ops the function is to hold, and
+    `guard_of(graph)` what is to run before each call of the function, if anything.
     """
     module = find("python.eager.polymorphic_function.atomic_function:")
     define = member(module, "from_func_graph")
     member(tf.Graph, "_get_function")  # Or else `function_graph` would fail in other people's code.
+    member(module, "AtomicFunction.call_flat")
 
     @functools.wraps(define)
     def define_prepared(
@@ -155,6 +184,9 @@ def before_each_function_is_defined(
         # TensorFlow finds a gradient's inputs among the graph's outputs, so those are put back.
         ops = choose_ops(graph, outputs)
         with _replaced(graph, "outputs", outputs), _replaced(graph, "get_operations", ops.copy):
-            return define(name, graph, attrs, *args, **kwargs)
+            function = define(name, graph, attrs, *args, **kwargs)
+        if guard := guard_of(graph):
+            _guard_calls(function, guard)
+        return function
 
     module.from_func_graph = define_prepared
