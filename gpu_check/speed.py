@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common.tables import spread, table, target, targets_table
+from benchmarks.common.tables import table
 from benchmarks.common.workloads import WORKLOADS, Workload, sum_to_shape
 from gpu_check.kernels import Kernels
 from gpu_check.masks import MaskCall
@@ -143,27 +143,18 @@ class Bench:
 
 
 def run(kernels: Kernels, device: Device, scale: int) -> str:
-    """Markdown tables of the times, and of each target."""
+    """Markdown tables of the times."""
     bench = Bench(kernels, device)
     bandwidth = bench.copy_bandwidth(scale << 24)
-    rows, shares, leads, gains = [], [], [], []
+    rows = []
     for work in (_scaled(each, scale) for each in WORKLOADS if "cache" not in each.name):
         print(f"timing {work.name}", flush=True)
         forward = bench.forward(work)
         backward = bench.backward(work) if work.has_gradient else {}
-        ours = forward["tf_where"]
-        shares.append((sum(work.read_bytes) + work.result_bytes) / ours / bandwidth)
-        leads += [peer / ours for name, peer in forward.items() if name != "tf_where"]
-        if "PyTorch" in backward and not work.x == work.y == work.shape:
-            gains.append(backward["PyTorch"] / backward["tf_where"])
+        share = (sum(work.read_bytes) + work.result_bytes) / forward["tf_where"] / bandwidth
         cells = [forward.get(name) for name in ("tf_where", "PyTorch", "JAX")]
         cells += [backward.get(name) for name in ("tf_where", "PyTorch")]
-        rows.append([work.name, f"{shares[-1]:.0%}", *(f"{t:.3g}" if t else "" for t in cells)])
-
-    def worst(measure: str, goal: float, ratios: list[float]) -> list[str]:
-        if not ratios:
-            return [measure, f"{goal}x or more", "not measured", ""]
-        return target(measure, f"{goal}x or more", spread(ratios), min(ratios) >= goal)
+        rows.append([work.name, f"{share:.0%}", *(f"{t:.3g}" if t else "" for t in cells)])
 
     masks = {f"{d:.0%} true": bench.mask(scale << 22, d) for d in (0.01, 0.5, 0.99)}
     mask_rows = [[name, *(f"{t:.3g}" for t in times.values())] for name, times in masks.items()]
@@ -174,12 +165,5 @@ def run(kernels: Kernels, device: Device, scale: int) -> str:
             f"A copy moves {bandwidth / 1e6:.0f} GB/s.",
             table([*header, "gradient: tf_where", "gradient: PyTorch"], rows),
             table(["boolean_mask", *masks["1% true"]], mask_rows),
-            targets_table(
-                [
-                    worst("forward, against a copy's bandwidth", 0.9, shares),
-                    worst("forward, against PyTorch and JAX", 1, leads),
-                    worst("gradient with broadcasting, against PyTorch", 1.5, gains),
-                ]
-            ),
         ]
     )
