@@ -427,3 +427,24 @@ def test_linear_cross_entropy(classes):
         return [np.float32(found[0])]
 
     check(function, expected, (x, labels), dynamic=2, compare=assert_close)
+
+
+def test_a_check_that_fails_gives_nan():
+    def function(x, mask, tokens):
+        return [
+            tw.boolean_unmask(tf.ones(2), x > 0),
+            tw.dot_product_attention(tokens, tokens, tokens, mask=x[:, None, None, None]),
+            tw.dot_product_attention(tokens, tokens, tokens, mask=mask[:2]),
+            tw.dot_product_attention(tokens, tokens, tokens, bias=tf.zeros([3, 2, 2])),
+        ]
+
+    def expected(x, mask, ones):
+        if len(x) == 2:  # The batch is as long as the queries, so the mask is in doubt.
+            return [np.ones(2), ones, NAN * ones, ones]
+        return [np.full(3, NAN), NAN * ones, ones, NAN * ones]
+
+    calls = [
+        (np.float32(x), np.array([[True, False]] * len(x)), np.ones([len(x), 2, 3, 1], "f4"))
+        for x in ([1, 1], [1, 0, -1e9])
+    ]
+    check(function, expected, *calls, dynamic=1, compare=assert_close)

@@ -3,6 +3,7 @@
 A mask and a bias are easy to mix up, and so are their layouts. What may be either is refused.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,10 @@ def _unambiguous(argument: str, tensor: tf.Tensor, query: tf.Tensor) -> tf.Tenso
         doubts += [first > 1, _shapes.are_equal(_shapes.rank_of(tensor), rank)]
         if rank == 2:
             doubts.append(~_is_a_band(tensor))
-        holds = not all(doubts) if _shapes.is_known(doubts) else ~tf.reduce_all(doubts)
+        if _shapes.is_known(doubts):
+            holds = not all(doubts)
+        else:  # TFLite cannot stack bools.
+            holds = ~functools.reduce(tf.logical_and, doubts)
         message = (
             f"{FUNCTION}: {argument} may be {shapes}. Give it rank 4: {argument}{for_batch} for "
             f"the first, or {argument}{for_other} for the second."

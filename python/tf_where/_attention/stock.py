@@ -20,7 +20,7 @@ def _checked_query(p: Problem) -> tf.Tensor:
     q, k, v = (tf.shape(each, tf.int64) for each in (p.query, p.key, p.value))
     fits = tf.reduce_all(
         tf.equal(
-            [q[0], q[3], q[2] % tf.maximum(k[2], 1), *tf.unstack(v)[:3]],
+            [q[0], q[3], q[2] % tf.maximum(k[2], 1), v[0], v[1], v[2]],
             [k[0], k[3], 0, k[0], k[1], k[2]],
         )
     )

@@ -32,7 +32,8 @@ def _portable_marker(create: Callable[..., tf.Variable], **kwargs: object) -> tf
     return create(**kwargs)
 
 
-def _is_portable() -> bool:
+def is_portable() -> bool:
+    """Whether a `portable()` block is open."""
     return bool(_open_blocks) and (
         threading.get_ident() in _open_blocks
         or _tf_private.is_variable_creator_active(_portable_marker)
@@ -55,7 +56,7 @@ def portable() -> Iterator[None]:
         >>> [op.type for op in graph.get_operations() if "Select" in op.type]
         ['SelectV2']
     """
-    _tf_private.retrace_functions_when(_is_portable)
+    _tf_private.retrace_functions_when(is_portable)
     thread = threading.get_ident()
     _open_blocks.append(thread)
     try:
@@ -84,14 +85,14 @@ def runs_on_a_cpu() -> bool:
 
 def keeps_assertions() -> bool:
     """Whether a new assertion is sure to be checked, even if the graph is compiled later."""
-    return runs_on_a_cpu() and not _is_portable()
+    return runs_on_a_cpu() and not is_portable()
 
 
 def _may_choose_the_cpu() -> bool:
     """Whether there is a GPU to avoid. XLA compiles for one device, and an export names none."""
     if "GPU" not in _tf_private.device_types()[2]:
         return False
-    return tf.executing_eagerly() or not (_is_portable() or _tf_private.is_tracing_for_xla())
+    return tf.executing_eagerly() or not (is_portable() or _tf_private.is_tracing_for_xla())
 
 
 class OnGpu(enum.Enum):
@@ -135,7 +136,7 @@ class Forms(Generic[_P, _R]):
 
     def runs_native(self, dtype: tf.DType) -> bool:
         """Whether that is the native one."""
-        if dtype not in self._dtypes or _is_portable():
+        if dtype not in self._dtypes or is_portable():
             return False
         devices = _library.device_types()
         if "GPU" in devices and not self._fits_a_gpu():

@@ -41,7 +41,7 @@ def function(plain: _F) -> _F:
         try:
             if tf.executing_eagerly() or _backend.keeps_assertions():
                 return plain(*args, **kwargs)
-            return _unchecked.guarded(lambda: plain(*args, **kwargs))
+            return _unchecked.guarded(lambda: plain(*args, **kwargs), _backend.is_portable())
         except (TypeError, ValueError):
             # A KerasTensor refuses to convert. To look for one first would slow each eager call.
             if not _has_keras_tensor((args, kwargs)):

@@ -41,10 +41,7 @@ def _reads_values(condition: tf.Tensor) -> bool:
 
 def note(condition: tf.Tensor) -> None:
     """Takes the condition of an assertion, which the open call's results may have to obey."""
-    if _call.conditions is None:
-        return
-    # XLA folds a condition on shapes away. In a plain graph it would cost most calls a pass.
-    if _tf_private.is_tracing_for_xla() or _reads_values(condition):
+    if _call.conditions is not None:
         _call.conditions.append(condition)
 
 
@@ -82,7 +79,7 @@ def _spoiled(result: Any, holds: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda each: _spoiled(each, holds), result)
 
 
-def guarded(call: Callable[[], Any]) -> Any:
+def guarded(call: Callable[[], Any], is_portable: bool) -> Any:
     """The result of `call()` in a graph, spoiled at run time unless all that it notes holds."""
     noted: list[tf.Tensor] = []
     outer, _call.conditions = _call.conditions, noted
@@ -93,6 +90,9 @@ def guarded(call: Callable[[], Any]) -> Any:
     # The conditions of a loop's body or of a trial trace are out of reach.
     graph = tf.compat.v1.get_default_graph()
     conditions = [each for each in noted if each.graph is graph]
+    if conditions and not (is_portable or _tf_private.is_tracing_for_xla()):
+        # This graph most likely keeps its assertions, and most calls would pay a pass for a shape.
+        conditions = list(filter(_reads_values, conditions))
     if not (conditions and graph.building_function):
         return result
     return _spoiled(result, functools.reduce(tf.logical_and, conditions))

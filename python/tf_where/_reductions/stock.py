@@ -109,8 +109,9 @@ class _Exponentials:
         self.shifted = values - slices.spread(select(~_is_minus_infinity(self.top), self.top, 0))
         self.terms = tf.exp(self.shifted)
         total = slices.fold(tf.reduce_sum, self.terms)
-        # On a GPU, `top` is finite in an empty slice. Any other slice has a term of 1, or a NaN.
-        self.is_empty = _is_minus_infinity(self.top) | (total < 0.5)
+        # On a GPU, an empty slice has the lowest number as its `top`, but no term of 1.
+        is_lowest = tf.equal(self.top, values.dtype.min)
+        self.is_empty = _is_minus_infinity(self.top) | (is_lowest & (total < 0.5))
         self.sum = select(~self.is_empty, total, 1)
         self.is_blank = ~slices.mask | slices.spread(self.is_empty)
 
