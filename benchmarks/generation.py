@@ -45,6 +45,7 @@ _WORKLOADS = dict(zip(hub.LANGUAGE_MODELS, ([_SHORT, _LONG, _FOUR], [_SHORT, _FO
 @functools.cache
 def _model(rival: str, folder: Path) -> Any:
     if rival.startswith(_PEER):
+        os.environ["CT2_PACKED_GEMM"] = "1"  # It chooses MKL or oneDNN by the CPU.
         settings = {"intra_threads": len(os.sched_getaffinity(0))}
         dtype = "int8" if rival == _INT8 else "float32"
         return libraries.load("ctranslate2").Generator(str(folder), compute_type=dtype, **settings)

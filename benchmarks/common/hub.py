@@ -41,7 +41,7 @@ def download(name: str, *files: str) -> Path:
     def fetch() -> str:
         patterns = list(files or ["*.json", "*.txt", "model.safetensors"])
         client = importlib.import_module("huggingface_hub")
-        client.utils.disable_progress_bars()
+        importlib.import_module("huggingface_hub.utils").disable_progress_bars()
         return str(client.snapshot_download(name, allow_patterns=patterns))
 
     return Path(workers.run(_SETUP, fetch))
