@@ -7,6 +7,8 @@ import tensorflow as tf
 import tf_where as tw
 from tests import processes
 
+pytestmark = pytest.mark.cpu  # Beside a GPU, most of these are refused.
+
 # XLA computes scans and sums of more than 16 or 32 entries in another way.
 ROWS = 40
 X = np.random.default_rng(0).permutation(np.linspace(-2, 2, ROWS * 3)).reshape(ROWS, 3)
@@ -291,6 +293,107 @@ def test_lengths_that_do_not_fit_are_an_error(function, message):
         compiled(lambda x: function(x, tw.boolean_mask(x, x > 2)))(tf.constant([5.0, 3, 4, 1]))
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        tf.subtract,
+        lambda v, w: v[1:] * v[2:] * tf.reduce_sum(w),
+        lambda v, w: tw.where_v2(v > 3, v, w),
+        lambda v, w: tf.add_n([v, w]),
+        lambda v, w: tf.stack([v, w]),
+        lambda v, w: tf.concat([v[:, None], w[:, None]], 1),
+        lambda v, w: v[None] @ w[:, None],
+        lambda v, w: tf.einsum("i,i->", v, w),
+    ],
+)
+def test_two_lengths_that_differ_are_an_error(form, combine):
+    def function(x):
+        return combine(tw.boolean_mask(x, x > 0), tw.boolean_mask(x, x > 1))
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"do not (match|broadcast)"):
+        compiled(function)(tf.constant([5.0, 3, 4, 1, 0]))
+
+
+def test_two_lengths_combine_if_they_are_equal_or_one_is_1():
+    function = compiled(lambda x, a, b: tw.boolean_mask(x, a) - tw.boolean_mask(x, b))
+    x, pair = tf.constant([5, 3, 1]), tf.constant([1, 1, 0])
+    assert function(x, pair, tf.constant([0, 1, 1])).numpy().tolist() == [2, 2]
+    assert function(x, pair, tf.constant([0, 0, 1])).numpy().tolist() == [4, 2]
+    assert function(x, tf.constant([0, 0, 1]), pair).numpy().tolist() == [-4, -2]
+
+
+@pytest.mark.parametrize(
+    ("take", "expected"),
+    [
+        (lambda v: v[2], 4),
+        (lambda v: v[-3], 5),
+        (lambda v: tf.math.top_k(v, 3).values, [5, 4, 3]),
+        (lambda v: tf.slice(v, [1], [2]), [3, 4]),
+        (lambda v: tf.reshape(v, [3, 1]), [[5], [3], [4]]),
+    ],
+)
+def test_taking_more_than_a_length_holds_is_an_error(take, expected):
+    function = compiled(lambda x: take(tw.boolean_mask(x, x)))
+    assert function(tf.constant([5, 3, 4])).numpy().tolist() == expected
+    with pytest.raises(tf.errors.InvalidArgumentError, match="length that depends on the data"):
+        function(tf.constant([5, 0, 4]))
+
+
+def test_a_size_may_come_from_values_that_passed_through_a_run_time_length():
+    code = """
+        import ctypes, tensorflow as tf, tf_where as tw
+        # XLA reads a size that it never set. With M_PERTURB, glibc makes sure that this is junk.
+        ctypes.CDLL(None).mallopt(-6, 165)
+        x = tf.constant([3.0, 1, -1, 3, 2, 0, 7])
+        ours, stock = (lambda v, m=m: m(v, v > 1) for m in (tw.boolean_mask, tf.boolean_mask))
+        distinct = lambda v: tw.unique(v, size=5).values
+        table = lambda v: v[:, None] * tf.constant([1.0, -1, 2]) + v[:, None]
+        total = lambda v: tf.reduce_sum(table(v), 0)
+        head = lambda padded: padded.values[: padded.count]
+        functions = [
+            lambda x: ours(distinct(ours(x))),
+            lambda x: stock(distinct(ours(x))),
+            lambda x: ours(distinct(stock(x))),
+            lambda x: stock(distinct(stock(x))),
+            lambda x: ours(tf.function(total)(ours(x))),
+            lambda x: x[: tf.reduce_sum(tf.cast(distinct(ours(x)) > 2, tf.int32))],
+            lambda x: head(tw.boolean_mask(*[distinct(ours(x))] * 2, size=4)),
+            lambda x: ours(tw.reduce_max(table(ours(x)), 0, where=[1, 1, 0])),
+            lambda x: stock(total(ours(x))),
+            lambda x: tf.where(table(ours(x)) > 5),
+        ]
+        for function in functions:
+            with tw.portable():
+                result = tf.function(function, jit_compile=True, autograph=False)(x)
+            print(result.numpy().tolist() == function(x).numpy().tolist())
+    """
+    assert processes.run_code(code).split() == ["True"] * 10
+
+
+def test_a_fence_leaves_nothing_in_the_compiled_program():
+    function = compiled(lambda x: tf.sin(tf.reduce_sum(tw.boolean_mask(x, x[:, 0]), 0)))
+    program = function.experimental_get_compiler_ir(tf.ones([4, 3]))
+    assert "[1000004]" in program("hlo")
+    assert "[1000004]" not in program("optimized_hlo")
+
+
+@pytest.mark.parametrize(
+    ("consume", "gradient"),
+    [
+        (lambda v: tw.masked_map(tf.square, v, v > 1), [6, 0, 0, 4]),
+        (lambda v: tw.masked_map(tf.square, v, v > 1, chunk_size=2), [6, 0, 0, 4]),
+        (lambda v: tf.cumsum(v, exclusive=True), [2, 0, 1, 0]),
+    ],
+)
+def test_a_tape_outside_gets_zeros_from_a_length_of_0(form, consume, gradient):
+    function = compiled(lambda x: consume(tw.boolean_mask(x, x > 0)))
+    for x, expected in ([-1.0] * 4, [0] * 4), ([3.0, -1, 1, 2], gradient):
+        x = tf.Variable(x)
+        with tf.GradientTape() as tape:
+            result = function(x.value())
+        assert tape.gradient(result, x).numpy().tolist() == expected
+
+
 def test_xla_still_drops_the_assertions_of_other_code():
     def function(x):
         with tf.control_dependencies([tf.debugging.Assert(x > 9, ["too", "small", x])]):
@@ -338,6 +441,8 @@ def test_auto_clustering_leaves_run_time_lengths_to_tensorflow():
             lambda x: last(tw.unique(x * 2 - x).values),
             lambda x: last(pick(x)),
             lambda x: last(nested(x)),
+            lambda x: last(jit(x)),
+            lambda x: last(tf.function(lambda x: jit(x))(x)),
             lambda x: last(tf.cond(x[0] > 0, lambda: pick(x), lambda: pick(-x))),
             lambda x: last(tf.gather(x, tw.nonzero(x * 2 > 4)[0])),
             lambda x: last(tf.cast(tf.range(tw.argwhere(x * 2 > 4, size=3).count) + 4, "float32")),
@@ -346,9 +451,8 @@ def test_auto_clustering_leaves_run_time_lengths_to_tensorflow():
         for block in contextlib.nullcontext, tw.portable:
             with block():
                 print([float(tf.function(f, autograph=False)(x)) for f in functions])
-        print(float(tf.function(lambda x: last(jit(x)), autograph=False)(x)))
         print("_XlaRun" in str(context.export_run_metadata()))
     """
     flags = "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"
     lines = processes.run_code(code, TF_XLA_FLAGS=flags).splitlines()
-    assert lines == [str([11.0] * 6)] * 2 + ["11.0", "True"]
+    assert lines == [str([11.0] * 8)] * 2 + ["True"]

@@ -48,6 +48,7 @@ def test_there_is_no_gradient():
     assert gradient(tf.constant(GRAPHS)) == [None]
 
 
+@pytest.mark.cpu
 def test_a_dynamic_number_of_nodes_under_xla():
     @tf.function(jit_compile=True)
     def run(adjacency, keep):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf_where as tw
 from tests.gradients import check_finite_differences
-from tests.modes import MODES, SHAPE_ERRORS, vectorized
+from tests.modes import MODES, SHAPE_ERRORS, vectorized, xla_on_a_cpu
 
 log = tf.math.log
 
@@ -168,7 +168,7 @@ def doubled(x):
     return tf.concat([x, x], 0)
 
 
-@pytest.mark.parametrize("name", ["eager", "function", "xla", "vectorized"])
+@pytest.mark.parametrize("name", xla_on_a_cpu(["eager", "function", "xla", "vectorized"]))
 @pytest.mark.parametrize(
     ("functions", "error", "message"),
     [

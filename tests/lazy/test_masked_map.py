@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import MODES, SHAPE_ERRORS
+from tests.modes import MODES, SHAPE_ERRORS, xla_on_a_cpu
 
 ROWS = np.random.default_rng(0).uniform(1, 2, (11, 3))
 MASKS = {"some": np.arange(11) % 3 != 0, "none": np.zeros(11, bool), "all": np.ones(11, bool)}
@@ -48,10 +48,10 @@ def test_structures_fill_values_and_a_mask_of_two_dimensions(mode):
 
 @pytest.mark.parametrize("chunk_size", [None, 1, 5, 11, 100])
 def test_xla_runs_only_the_chunks_that_hold_a_selected_row(chunk_size):
-    rows_seen = tf.Variable(0)
+    rows_seen = tf.Variable(0, dtype=tf.int64)  # An int32 would stay on the host of a GPU.
 
     def fn(rows):
-        rows_seen.assign_add(tf.shape(rows)[0])
+        rows_seen.assign_add(tf.shape(rows, tf.int64)[0])
         return -rows
 
     run = tf.function(lambda x, m: tw.masked_map(fn, x, m, chunk_size=chunk_size), jit_compile=True)
@@ -101,7 +101,7 @@ def test_no_rows(name):
     assert result.shape == (0, 2)
 
 
-@pytest.mark.parametrize("name", ["eager", "function", "xla"])
+@pytest.mark.parametrize("name", xla_on_a_cpu(["eager", "function", "xla"]))
 @pytest.mark.parametrize(
     ("fn", "length", "options", "message"),
     [

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import MODES, SHAPE_ERRORS, vectorized
+from tests.modes import MODES, SHAPE_ERRORS, vectorized, xla_on_a_cpu
 
 # A variable that is made eagerly cannot be used in a v1 graph.
 WITH_VARIABLES = [name for name in MODES if "v1" not in name and "portable" not in name]
@@ -83,7 +83,9 @@ MIXING = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in MODES if "unknown_rank" not in name][:10])
+@pytest.mark.parametrize(
+    "name", xla_on_a_cpu([name for name in MODES if "unknown_rank" not in name][:10])
+)
 @pytest.mark.parametrize("fn", MIXING.values(), ids=MIXING)
 def test_a_function_that_combines_rows_gets_exactly_the_selected_ones(name, fn):
     def run(x, mask, select=tw.apply_where, rows=tw.masked_map):
@@ -135,6 +137,7 @@ HIDDEN_MIXING = {
 
 @pytest.mark.parametrize(("fn", "compiles"), HIDDEN_MIXING.values(), ids=HIDDEN_MIXING)
 @pytest.mark.parametrize("lazy", [tw.apply_where, lambda m, x, fn: tw.masked_map(fn, x, m)])
+@pytest.mark.cpu
 def test_an_op_combines_rows_unless_it_is_known_not_to(fn, compiles, lazy):
     def run(name):
         return MODES[name](lambda m, x: lazy(m, x, fn), SOME, ROWS[:, 0])
@@ -159,6 +162,7 @@ def test_a_function_that_takes_one_number_of_rows_fails_in_every_mode(name):
         MODES[name](run, ROWS[:, 0], SOME)
 
 
+@pytest.mark.cpu
 def test_a_mean_that_is_only_stored_is_of_the_selected_rows():
     mean = keras.Variable(0.0)
 
@@ -198,6 +202,7 @@ def as_if_loaded(layer):
         lambda: lambda r: tw.apply_where(r > 1.5, r, tf.math.log),
     ],
 )
+@pytest.mark.cpu
 def test_common_row_wise_functions_are_not_taken_to_combine_rows(make):
     fn, x = make(), np.stack([ROWS, -ROWS], 1)
     expected = tw.batch_select(SOME, fn(x), 0)
@@ -236,7 +241,7 @@ def test_an_infinite_gradient_of_a_captured_value_is_not_nan(mode, kind):
     )
 
 
-@pytest.mark.parametrize("name", UNBATCHED[:3] + UNBATCHED[4:5])
+@pytest.mark.parametrize("name", xla_on_a_cpu(UNBATCHED[:3] + UNBATCHED[4:5]))
 @pytest.mark.parametrize(
     "wrap",
     [lambda f: f, tf.function, lambda f: lambda r, inner=tf.function(f): inner(r)],  # noqa: B008
@@ -263,7 +268,8 @@ def test_batch_normalization_learns_from_the_selected_rows_alone(name, wrap):
 @pytest.mark.parametrize("name", UNBATCHED)
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_a_branch_that_selects_nothing_changes_no_variable(name, is_nested):
-    calls, generator = tf.Variable(0), tf.random.Generator.from_seed(1)
+    # TensorFlow keeps an int32 variable on the host, where XLA on a GPU cannot reach it.
+    calls, generator = tf.Variable(0, dtype=tf.int64), tf.random.Generator.from_seed(1)
     before = generator.state.numpy()
 
     def count(v):
@@ -332,7 +338,7 @@ def test_a_fill_value_may_enlarge_the_result(mode):
     assert result.tolist() == [[7, -2], [8, -2]]
 
 
-@pytest.mark.parametrize("name", ["eager", "function", "xla", "vectorized"])
+@pytest.mark.parametrize("name", xla_on_a_cpu(["eager", "function", "xla", "vectorized"]))
 def test_a_layer_with_a_loss(name):
     layer, twin = (
         keras.layers.Dense(2, kernel_initializer="ones", activity_regularizer="l2")

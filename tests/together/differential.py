@@ -20,8 +20,14 @@ def restore(v, t):
     return tw.boolean_unmask(tw.boolean_mask(v, v > t) * 2, v > t, fill_value=0.5)
 
 
+def distinct(v, **options):
+    """Eager ops round an element by its place in a vector, which could set equal ones apart."""
+    fixed = tf.stop_gradient(v)
+    return tw.unique(tf.round(fixed * 2**20) / 2**20 + (v - fixed), **options)
+
+
 def spread_unique(v, _):
-    found = tw.unique(v, sorted=False)
+    found = distinct(v, sorted=False)
     return tf.gather(found.values * tf.cast(found.counts, v.dtype), found.inverse_indices)
 
 
@@ -57,8 +63,8 @@ STEPS = {
     "padded boolean_unmask": lambda v, t: tw.boolean_unmask(tw.boolean_mask(v, v, size=3), v > t),
     "argwhere": lambda v, t: tf.gather(v, tw.argwhere(v > t)[:, 0]),
     "nonzero": lambda v, t: tf.gather(v, tw.nonzero(v <= t)[0]),
-    "unique": lambda v, _: tw.unique(v).values,
-    "sized unique": lambda v, _: tw.unique(v, size=5, fill_value=-3).values,
+    "unique": lambda v, _: distinct(v).values,
+    "sized unique": lambda v, _: distinct(v, size=5, fill_value=-3).values,
     "inverse": spread_unique,
     "apply_where": lambda v, t: tw.apply_where(v > t, v, lambda u: tf.sqrt(u - t), tf.square),
     "masked_map": lambda v, t: tw.masked_map(lambda u: tf.math.log(u - t), v, v > t, chunk_size=2),

@@ -4,6 +4,8 @@ import pytest
 
 from tests import processes
 
+pytestmark = pytest.mark.cpu  # Beside a GPU, most chains are refused.
+
 CHAINS = 20
 FLAGS = {"plain": "", "auto-clustering": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"}
 

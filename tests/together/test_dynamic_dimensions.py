@@ -7,6 +7,8 @@ import tensorflow as tf
 import tf_where as tw
 from tf_where._rows import layers
 
+pytestmark = pytest.mark.cpu  # Beside a GPU, most of these are refused.
+
 # XLA computes scans and sums of more than 16 or 32 entries in another way.
 ROWS = 40
 X = np.random.default_rng(0).choice([-1.0, 0, 0, 2, 3], (ROWS, 3))

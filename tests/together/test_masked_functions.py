@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import allowing_rounding, unbatched_modes, vectorized
+from tests.modes import allowing_rounding, unsized_modes, vectorized
 
 X = np.random.default_rng(0).normal(size=(5, 3))
 KEEP = np.array([1, 0, 1, 1, 0], bool)
@@ -65,7 +65,7 @@ def test_in_a_lazy_branch_row_by_row(mode, fn):
     check(mode, fn)
 
 
-@unbatched_modes
+@unsized_modes
 @pytest.mark.parametrize("fn", ACROSS_ROWS.values(), ids=ACROSS_ROWS)
 def test_across_rows_it_gets_exactly_the_selected_ones(mode, fn):
     check(mode, fn)

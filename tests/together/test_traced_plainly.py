@@ -47,6 +47,7 @@ def test_sized_results_are_compiled_and_batched(shape):
     assert_same([each[1] for each in tf.nest.flatten(batched)], expected)
 
 
+@pytest.mark.cpu
 def test_unsized_results_are_compiled():
     def function(x, mask):
         return tw.boolean_mask(x, mask), tw.argwhere(mask), tw.unique(x), tw.unique(x, 0)

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_where as tw
 from tests import arrays, references
 from tests.arrays import as_lists, assert_same_bits, dtype_name
-from tests.modes import MODES, SHAPE_ERRORS, unbatched_modes, vectorized
+from tests.modes import MODES, SHAPE_ERRORS, unbatched_modes, unsized_modes, vectorized
 from tests.unique.test_unique_kernels import few_values
 from tf_where._unique import native
 
@@ -31,7 +31,10 @@ def test_sized_results_match_the_reference(mode, axis, is_sorted, equal_nan, siz
         for name in ("xla", "portable_eager", "portable_xla")
         for dtype in arrays.NUMBERS
     ]
-    + [("portable_function", tf.string), ("vectorized", tf.string)],
+    + [
+        ("portable_function", tf.string),
+        pytest.param("vectorized", tf.string, marks=pytest.mark.cpu),
+    ],
     ids=dtype_name,
 )
 def test_every_dtype_matches_the_reference(name, dtype):
@@ -40,7 +43,7 @@ def test_every_dtype_matches_the_reference(name, dtype):
     tf.nest.map_structure(assert_same_bits, tuple(result), references.unique(x, 0, size=30))
 
 
-@unbatched_modes
+@unsized_modes
 def test_rows_without_a_size(mode):
     result = mode(lambda x: tw.unique(x, axis=0), np.array([[3, 1], [0, 2], [3, 1]]))
     assert as_lists(result) == ([[0, 2], [3, 1]], [1, 0], [1, 0, 1], [1, 2], 2)
@@ -131,6 +134,7 @@ def test_a_function_that_was_traced_outside_xla_compiles_with_no_size():
     assert [t.numpy().tolist() for t in results] == [[1, 2, 3], [[1, 3], [2, 2]]]
 
 
+@pytest.mark.cpu
 def test_a_dynamic_number_of_rows_under_xla():
     run = tf.function(lambda x: tw.unique(tw.boolean_mask(x, x > 0), size=3), jit_compile=True)
     result = run(tf.constant([0, 7, -1, 7, 2]))

@@ -56,16 +56,17 @@ def _note_graph(graph: tf.Graph) -> None:
 
 @functools.cache
 def _start() -> None:
-    _tf_private.before_each_function_is_defined(_prepare, _choose_ops, placement.guard_of)
+    _tf_private.before_each_function_is_defined(_prepare, _choose_ops, placement.block_of)
 
 
 def _prepare(graph: tf.Graph, is_compiled: bool) -> list[tf.Tensor]:
     """Repairs a finished graph, and returns what its function is to return."""
     outputs: list[tf.Tensor] = graph.outputs
-    if not (graph in _graphs_with_sources or (is_compiled and flow.has_source(graph))):
-        return outputs
+    has_source = graph in _graphs_with_sources or (is_compiled and flow.has_source(graph))
     if is_compiled:
-        placement.check(graph)
+        placement.check(graph, has_source)
+    if not has_source:
+        return outputs
     found = flow.follow(graph)
     with graph.as_default(), tf.name_scope("run_time_length"):
         assertions.add(graph, found)

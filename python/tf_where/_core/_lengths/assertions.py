@@ -2,16 +2,11 @@
 
 import collections
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import tensorflow as tf
 
 from tf_where._core import _checks, _op_types
 from tf_where._core._lengths import flow, marks
-
-_TENSORFLOW = f"{Path(tf.__file__).parent}/"
-_PACKAGE = f"{Path(__file__).parents[2]}/"
-_GRADIENT_SCOPES = ("gradient_tape/", "gradients/")
 
 _Origins = dict[int, frozenset[int]]
 # A tensor of known rank, and one of its axes.
@@ -76,12 +71,6 @@ _MUST_AGREE: dict[str, Callable[[tf.Operation], _Groups]] = {
 } | dict.fromkeys(_op_types.BROADCASTING, _all_axes)
 
 
-def _is_ours(op: tf.Operation) -> bool:
-    """Whether the package's own code made `op`, as part of a stock form."""
-    files = (frame.filename for frame in reversed(op.traceback))
-    return next((f for f in files if not f.startswith(_TENSORFLOW)), "").startswith(_PACKAGE)
-
-
 def _origins(graph: tf.Graph, found: flow.Flow) -> _Origins:
     """By id, the tensors at which the length of each tensor may have been set.
 
@@ -94,7 +83,7 @@ def _origins(graph: tf.Graph, found: flow.Flow) -> _Origins:
         inherited = frozenset[int]().union(*(origins[id(each)] for each in inputs or op.inputs))
         for each in op.outputs:
             is_new = found.has_length(each) and (
-                marks.is_source(each) or not (inherited and (is_elementwise or _is_ours(op)))
+                marks.is_source(each) or not (inherited and (is_elementwise or flow.is_ours(op)))
             )
             origins[id(each)] = frozenset([id(each)]) if is_new else inherited
     return origins
@@ -135,13 +124,13 @@ def add(graph: tf.Graph, found: flow.Flow) -> None:
     origins = _origins(graph, found)
     for op in found.consumers:
         # A native op has checks of its own, and a gradient has the lengths of its value.
-        is_covered = op.type.startswith("TfWhere>") or op.name.startswith(_GRADIENT_SCOPES)
+        is_covered = op.type.startswith("TfWhere>") or flow.is_gradient(op)
         has_ranks = all(each.shape.rank is not None for each in op.inputs)
         if op.graph is not graph or is_covered or marks.is_checked(op) or not has_ranks:
             continue
         if op.type in _MUST_AGREE:
             for sides in _MUST_AGREE[op.type](op):
                 _compare(op, sides, found, origins)
-        elif op.type in ("Reshape", "Slice", "TopKV2") and not _is_ours(op):
+        elif op.type in ("Reshape", "Slice", "TopKV2") and not flow.is_ours(op):
             _check_room(op)
         marks.mark_checked(op)

@@ -1,11 +1,28 @@
 """Follows a run-time length through a graph, and through the functions that it calls."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import tensorflow as tf
 
 from tf_where._core import _op_types, _subgraphs
 from tf_where._core._lengths import marks
+
+_TENSORFLOW = f"{Path(tf.__file__).parent}/"
+_PACKAGE = f"{Path(__file__).parents[2]}/"
+
+
+def is_ours(op: tf.Operation) -> bool:
+    """Whether the package's own code made `op`. A loaded op has no maker, and counts too."""
+    if op.traceback is None:
+        return True
+    files = (frame.filename for frame in reversed(op.traceback))
+    return next((f for f in files if not f.startswith(_TENSORFLOW)), "").startswith(_PACKAGE)
+
+
+def is_gradient(op: tf.Operation) -> bool:
+    """Whether the name of `op` shows that a tape or `tf.gradients` made it."""
+    return bool(op.name.startswith(("gradient_tape/", "gradients/")))
 
 
 def in_order(graph: tf.Graph) -> Iterator[tf.Operation]:

@@ -117,10 +117,17 @@ class _Search:
             return [True] if self._is_shape_of_rows(shape) else None
         if op.type in _SELECT_GRADIENTS:
             return list(map(self._is_shape_of_rows, op.inputs[2:]))
-        if op.type == "Reshape" or op.type in _op_types.REDUCTIONS or op.type == "Fill":
+        if op.type == "Reshape":
+            return [self._is_shape_of_rows(op.inputs[1])]
+        if op.type in _op_types.REDUCTIONS or op.type == "Fill":
             return no_rows
         takes_size = op.type == "Range" or _op_types.makes_values_to_size(op.type)
         return None if takes_size or any(id(t) in self._kinds for t in op.inputs[1:]) else no_rows
+
+    def _doubt(self, op: tf.Operation) -> list[bool]:
+        """Notes an op that is not trusted, and returns which of its results to follow."""
+        self.doubtful.add(op.type)
+        return [False] * len(op.outputs)
 
     def _pass_on(self, sources: Iterable[tf.Tensor], targets: Iterable[tf.Tensor]) -> None:
         for source, target in zip(sources, targets, strict=False):
@@ -136,20 +143,23 @@ class _Search:
             if op.type not in _op_types.CALLS and any(
                 map(self._has_rows, (*op.inputs, *op.outputs))
             ):
-                self.doubtful.add(op.type)
+                self._doubt(op)
         elif any(id(each) in self._kinds for each in op.inputs):
             takes_rows = any(map(self._has_rows, op.inputs))
             have_rows = self._after_rows(op) if takes_rows else self._after_sizes(op)
             if have_rows is None:
-                self.doubtful.add(op.type)
-                return
+                have_rows = self._doubt(op)
             for each, has_rows in zip(op.outputs, have_rows, strict=True):
                 if has_rows:
                     self._kinds[id(each)] = _Kind.ROWS
                 elif each.dtype.is_integer and op.type != "Rank":
                     self._kinds[id(each)] = _Kind.SIZE
 
-    def _start_at(self, source: tf.Tensor) -> None:
+    def _start_at(self, op: tf.Operation) -> None:
+        for source in marks.sources_of(op):
+            self._start_from(source)
+
+    def _start_from(self, source: tf.Tensor) -> None:
         shape = source.shape
         if marks.is_count(source) or shape.is_fully_defined():
             self._kinds.setdefault(id(source), _Kind.SIZE)
@@ -163,21 +173,44 @@ class _Search:
         for op in flow.in_order(graph):
             if not marks.is_replaced(op):
                 self._visit(op)
-                for source in marks.sources_of(op):
-                    self._start_at(source)
+                self._start_at(op)
 
 
-def objection(graph: tf.Graph) -> str | None:
+class _StockSearch(_Search):
+    """For the lengths that start at `tf.where`. Only the package's own ops are judged on those."""
+
+    def _doubt(self, op: tf.Operation) -> list[bool]:
+        if flow.is_gradient(op):
+            return [False] * len(op.outputs)
+        if op.type not in _ELEMENTWISE and flow.is_ours(op):
+            return super()._doubt(op)
+        return [not each.shape.is_fully_defined() for each in op.outputs]
+
+    def _start_at(self, op: tf.Operation) -> None:
+        if op.type == "Where" and not flow.is_ours(op):
+            self._kinds[id(op.outputs[0])] = _Kind.ROWS
+
+
+def _has_stock_lengths(graph: tf.Graph) -> bool:
+    """Whether the graph calls `tf.where`, and an unknown size in it can have no other cause."""
+    is_static = all(each.shape.is_fully_defined() for each in graph.inputs)
+    return is_static and any(op.type == "Where" for op in graph.get_operations())
+
+
+def objection(graph: tf.Graph, has_source: bool) -> str | None:
     """The error for a compiled function that may not run on a GPU. None if it may."""
-    search = _Search()
-    search.walk(graph)
-    if not search.doubtful:
+    doubtful: set[str] = set()
+    for search, applies in (_Search(), has_source), (_StockSearch(), _has_stock_lengths(graph)):
+        if applies and not doubtful:
+            search.walk(graph)
+            doubtful = search.doubtful
+    if not doubtful:
         return None
     return (
         f"tf_where: in the compiled function {graph.name}, a length that depends on the data "
-        f"reaches {', '.join(sorted(search.doubtful))}. On a GPU, XLA is right on such a length "
-        "only in the first axis, and only in elementwise ops and sums. Pass size= to boolean_mask, "
-        "argwhere, nonzero or unique, and use the count as a mask and not as a size. If a lazy "
-        "branch combines rows, move that step out of it. Or turn jit_compile off, or call the "
-        'function inside tf.device("CPU").'
+        f"reaches {', '.join(sorted(doubtful))}. On a GPU, XLA is right on such a length only in "
+        "the first axis, and only in elementwise ops and sums. Pass size= to tw.boolean_mask, "
+        "argwhere, nonzero or unique, and use the count only to make a mask. If a lazy branch "
+        "combines rows, move that step out of it. Or turn jit_compile off, or call the function "
+        'inside tf.device("CPU").'
     )

@@ -1,20 +1,24 @@
-"""Keeps a compiled function off the GPU if XLA would get its run-time lengths wrong there.
+"""Keeps a compiled function from where XLA would get its run-time lengths wrong.
 
-XLA compiles a function for the device of its call, and ignores the device scopes inside it. A trace
-that was made for a CPU may later be called anywhere, so each of its calls is checked too.
+That is inside an auto-cluster, and for most functions, on a GPU. XLA compiles a function for the
+device of its call, and ignores the device scopes inside it. A trace that was made for a CPU may
+later be called anywhere, so each of its calls is checked too.
 """
 
+import contextlib
 import functools
 import inspect
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
 from tf_where._core import _subgraphs, _tf_private
 from tf_where._core._lengths import gpu
 
+# The compiled graphs in which a length starts.
+_compiled: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 # The error for each graph that may run only on a CPU.
 _objections: weakref.WeakKeyDictionary[tf.Graph, str] = weakref.WeakKeyDictionary()
 
@@ -31,10 +35,12 @@ def _is_loading_a_model() -> bool:
     return any(frame.f_code is code for frame, _ in traceback.walk_stack(None))
 
 
-def check(graph: tf.Graph) -> None:
-    """For a compiled function with a run-time length, which is being defined where it is called."""
+def check(graph: tf.Graph, has_source: bool) -> None:
+    """For a compiled function, which is being defined where it is first called."""
+    if has_source:
+        _compiled.add(graph)
     scoped, call_site, in_use = _tf_private.device_types()
-    if "GPU" in {scoped, call_site, *in_use} and (objection := gpu.objection(graph)):
+    if "GPU" in {scoped, call_site, *in_use} and (objection := gpu.objection(graph, has_source)):
         _objections[graph] = objection
         if not _is_loading_a_model():  # The model's other functions stay usable.
             _refuse_unless_on_a_cpu(objection)
@@ -48,11 +54,20 @@ def _inherited_objection(graph: tf.Graph) -> str | None:
     return None
 
 
-def guard_of(graph: tf.Graph) -> Callable[[], None] | None:
-    """What must run before each call of a function, if the function or a callee needs a CPU."""
-    if not _objections:
-        return None
-    if objection := _objections.get(graph) or _inherited_objection(graph):
+@contextlib.contextmanager
+def _calling(objection: str | None) -> Iterator[None]:
+    if objection:
+        _refuse_unless_on_a_cpu(objection)
+    if tf.executing_eagerly():
+        yield
+    else:  # In a cluster, the caller's ops would get the lengths with no repair or check.
+        with tf.xla.experimental.jit_scope(compile_ops=False):
+            yield
+
+
+def block_of(graph: tf.Graph) -> Callable[[], contextlib.AbstractContextManager[None]] | None:
+    """What must surround each call of a function that has a length, or that needs a CPU."""
+    objection = (_objections.get(graph) or _inherited_objection(graph)) if _objections else None
+    if objection:
         _objections[graph] = objection
-        return functools.partial(_refuse_unless_on_a_cpu, objection)
-    return None
+    return functools.partial(_calling, objection) if objection or graph in _compiled else None

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from tf_where._core._tf_private.lookup import find, member, required
 
+_Block = Callable[[], contextlib.AbstractContextManager[None]]
+
 
 @required
 def reroute(consumers: list[tf.Operation], old: tf.Tensor, new: tf.Tensor) -> None:
@@ -133,13 +135,13 @@ def around_each_graph_op(
     return _replaced(graph, "_create_op_internal", create_watched)
 
 
-def _guard_calls(function: Any, guard: Callable[[], None]) -> None:
+def _wrap_calls(function: Any, block: _Block) -> None:
     """The function has slots, so only a class of its own can give it another method."""
     plain = type(function)
 
     def call_flat(self: object, *args: tf.Tensor) -> object:
-        guard()
-        return plain.call_flat(self, *args)
+        with block():
+            return plain.call_flat(self, *args)
 
     function.__class__ = type(plain.__name__, (plain,), {"__slots__": (), "call_flat": call_flat})
 
@@ -162,13 +164,13 @@ def after_each_trace(finish: Callable[[tf.Graph], None]) -> None:
 def before_each_function_is_defined(
     prepare: Callable[[tf.Graph, bool], list[tf.Tensor]],
     choose_ops: Callable[[tf.Graph, list[tf.Tensor]], list[tf.Operation]],
-    guard_of: Callable[[tf.Graph], Callable[[], None] | None],
+    block_of: Callable[[tf.Graph], _Block | None],
 ) -> None:
     """From now on, shows each finished graph to `prepare(graph, is_compiled)`.
 
     It may add ops and reroute them, and returns the tensors that the function is to return.
     Then `choose_ops(graph, outputs)` says which ops the function is to hold, and
-    `guard_of(graph)` what is to run before each call of the function, if anything.
+    `block_of(graph)` which `with` block is to surround each call of the function, if any.
     """
     module = find("python.eager.polymorphic_function.atomic_function:")
     define = member(module, "from_func_graph")
@@ -185,8 +187,8 @@ def before_each_function_is_defined(
         ops = choose_ops(graph, outputs)
         with _replaced(graph, "outputs", outputs), _replaced(graph, "get_operations", ops.copy):
             function = define(name, graph, attrs, *args, **kwargs)
-        if guard := guard_of(graph):
-            _guard_calls(function, guard)
+        if block := block_of(graph):
+            _wrap_calls(function, block)
         return function
 
     module.from_func_graph = define_prepared
