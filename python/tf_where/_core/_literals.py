@@ -230,6 +230,18 @@ def classify(value: Any, function: str, argument: str) -> Any:
     return _from_object(value, function, argument)
 
 
+def _promoted(dtypes: set[tf.DType]) -> tf.DType:
+    """`np.result_type` as of ml_dtypes 0.7. Older ones lack most rules for bfloat16 and float8."""
+    narrow = dtypes & (_dtypes.FLOAT8 | {tf.bfloat16})
+    if narrow and all(each.size == 1 for each in dtypes - narrow):
+        if tf.bfloat16 in narrow:
+            return tf.bfloat16
+        if len(narrow) == 1:
+            return narrow.pop()
+    widened = (tf.float32 if each in narrow else each for each in dtypes)
+    return tf.as_dtype(np.result_type(*map(_storage, widened)))
+
+
 def common_dtype(*literals: Literal) -> tf.DType:
     """The dtype for values of which none is a tensor."""
     typed = [each.dtype for each in literals if each.dtype is not None]
@@ -241,10 +253,7 @@ def common_dtype(*literals: Literal) -> tf.DType:
         of_complex = tf.complex64 if is_single else tf.complex128
         typed.append(tf.float64 if needed == Kind.FLOAT else of_complex)
     if len(set(typed)) > 1 and tf.string not in typed:
-        try:
-            return tf.as_dtype(np.result_type(*map(_storage, typed)))
-        except TypeError:  # NumPy does not promote between bfloat16, float8 and some others.
-            return max(typed, key=lambda dtype: (kind_of_dtype(dtype), dtype.size > 2, dtype.size))
+        return _promoted(set(typed))
     if typed:
         return typed[0]
     kind = max(each.kind for each in [x for x in literals if not x.is_empty()] or literals)
