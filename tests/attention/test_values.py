@@ -189,6 +189,7 @@ def test_a_nan_stays_in_its_segment(mode, name):
     assert_close(*([t[:, :3] for t in each] for each in (found, wanted)))
 
 
+@pytest.mark.cpu
 def test_a_check_of_numerics_passes_beside_a_query_that_sees_nothing():
     case = Case.random(np.random.default_rng(0))
     case.masks = (np.arange(5)[:, None] < 2,)

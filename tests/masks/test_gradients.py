@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_where as tw
 from tests.arrays import dtype_name
 from tests.gradients import check_finite_differences
-from tests.modes import MODES
+from tests.modes import MODES, modes_with_xla_on_a_cpu
 
 MASK = np.array([[True, False, True], [False, True, False]])
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -56,13 +56,22 @@ def test_both_orders_match_finite_differences(form, case, dtype):
     check_finite_differences(flat_gradients, shapes, dtype)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_every_mode_gives_the_eager_gradients(mode, case):
+def check_against_eager(mode, case):
     function, shapes = CASES[case]
     inputs = [np.random.default_rng(0).integers(1, 5, shape).astype(np.float32) for shape in shapes]
     results = mode(lambda *args: gradients_of(function, *args), *inputs)
     expected = MODES["eager"](lambda *args: gradients_of(function, *args), *inputs)
     tf.nest.map_structure(np.testing.assert_array_equal, results, expected)
+
+
+@pytest.mark.parametrize("case", [each for each in CASES if each != "unsized"])
+def test_every_mode_gives_the_eager_gradients(mode, case):
+    check_against_eager(mode, case)
+
+
+@modes_with_xla_on_a_cpu()
+def test_every_mode_gives_the_eager_gradients_with_no_size(mode):
+    check_against_eager(mode, "unsized")
 
 
 def test_bfloat16_has_gradients_in_every_mode(mode):
@@ -107,6 +116,7 @@ def test_jacobians_and_forward_mode_of_a_round_trip(form, jit):
     np.testing.assert_array_equal(np.reshape(jacobian, (6, 6)), np.diag((2 * X * MASK).ravel()))
 
 
+@pytest.mark.cpu
 def test_an_unsized_round_trip_has_a_gradient_under_xla():
     @tf.function(jit_compile=True)
     def gradient(x, mask):

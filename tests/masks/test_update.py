@@ -99,6 +99,7 @@ def test_forward_mode_and_second_order(name):
     np.testing.assert_array_equal(second, 6 * ROWS)
 
 
+@pytest.mark.cpu
 def test_xla_takes_rows_whose_number_depends_on_the_data(form):
     @tf.function(jit_compile=True)
     def square(x, mask):

@@ -10,6 +10,7 @@ from tests.arrays import as_lists, assert_same_bits, random_bits, random_mask
 from tests.modes import (
     MODES,
     SHAPE_ERRORS,
+    modes_with_xla_on_a_cpu,
     native_ops,
     raising_modes,
     unbatched_modes,
@@ -67,6 +68,7 @@ def test_sized_forms_match_numpy(mode, axis, batch_dims, size, density):
         assert_same_bits(count, references.count_true(mask, batch_dims))
 
 
+@modes_with_xla_on_a_cpu()
 def test_every_dtype_survives_a_round_trip(mode):
     dtypes = arrays.NUMBERS + ([] if mode.xla else [tf.string])
     if not (mode.portable and mode.static):  # Stock ops cannot tile these.

@@ -171,6 +171,7 @@ def test_second_derivatives_and_jacobians():
     assert tape.jacobian(sums, values).numpy().tolist() == [[1, 1, 0, 0], [0] * 4, [0, 0, 0, 1]]
 
 
+@pytest.mark.cpu
 def test_under_xla_after_a_filter():
     @tf.function(jit_compile=True)
     def means(x):

@@ -6,9 +6,10 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import SHAPE_ERRORS
+from tests.modes import SHAPE_ERRORS, modes_with_xla_on_a_cpu
 
 
+@modes_with_xla_on_a_cpu()
 @pytest.mark.parametrize(("axis", "expected"), [(1, [[1], [0]]), (-1, [[1], [0]]), (0, [[1, 0]])])
 def test_an_axis_that_is_known_only_at_run_time(mode, axis, expected):
     if mode.batched:
