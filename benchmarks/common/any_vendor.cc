@@ -2,7 +2,5 @@
 // CPUs. Loaded before PyTorch, these answer in place of its checks of the
 // vendor, so that it chooses by the instruction set alone.
 
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" int mkl_serv_intel_cpu_true() { return 1; }
 extern "C" int mkl_serv_intel_cpu() { return 1; }
-// NOLINTEND(readability-identifier-naming)

@@ -94,6 +94,8 @@ def close(but: Collection[str] = ()) -> None:
 def _serve(pipe: Connection) -> None:
     # A stopped process would not notice that its pipe has closed.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # A group with a stopped member gets SIGHUP when the shell that started it exits.
+    os.setpgid(0, 0)
     while True:
         request = pipe.recv_bytes()
         try:
