@@ -300,6 +300,7 @@ def test_lengths_that_do_not_fit_are_an_error(function, message):
         lambda v, w: v[1:] * v[2:] * tf.reduce_sum(w),
         lambda v, w: tw.where_v2(v > 3, v, w),
         lambda v, w: tf.add_n([v, w]),
+        lambda v, w: tf.broadcast_to(v, tf.shape(w)),
         lambda v, w: tf.stack([v, w]),
         lambda v, w: tf.concat([v[:, None], w[:, None]], 1),
         lambda v, w: v[None] @ w[:, None],
@@ -312,6 +313,16 @@ def test_two_lengths_that_differ_are_an_error(form, combine):
 
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"do not (match|broadcast)"):
         compiled(function)(tf.constant([5.0, 3, 4, 1, 0]))
+
+
+def test_a_mask_of_another_length_is_an_error(form):
+    def function(x):
+        return tw.boolean_mask(tw.boolean_mask(x, x > 0), tw.boolean_mask(x, x > 1), size=2).values
+
+    function = compiled(function)
+    assert function(tf.constant([5, 3, 4, 0])).numpy().tolist() == [5, 3]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="match"):
+        function(tf.constant([5, 3, 4, 1]))
 
 
 def test_two_lengths_combine_if_they_are_equal_or_one_is_1():

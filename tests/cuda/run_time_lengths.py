@@ -21,7 +21,7 @@ def up_to_the_count(x, keep):
 
 def masked_by_the_count(x, keep):
     values, count = pick(x, keep, size=4)
-    return tw.reduce_mean(values, 0, where=(tf.range(4, dtype=tf.int64) < count)[:, None])
+    return tw.reduce_mean(values, 0, where=tf.sequence_mask(count, 4)[:, None])
 
 
 def ragged(x):
@@ -143,5 +143,9 @@ def objections(cases, wrap):
     for block, rows in (contextlib.nullcontext, 6), (tw.portable, None):
         for name, case in cases.items():
             with block():
-                found[name, rows] = objection(compiled(wrap(case)), *specs(rows))
+                function = compiled(wrap(case))
+                # A caller meets the function's graph as the repairs left it.
+                found[name, rows] = objection(function, *specs(rows)) or objection(
+                    compiled(function.get_concrete_function(*specs(rows))), *specs(rows)
+                )
     return found

@@ -33,7 +33,7 @@ def test_elementwise_ops_sums_sized_forms_and_lazy_branches_are_accepted_with_gr
 
 def test_anything_else_is_refused():
     code = """
-    print([case for case, why in objections(REFUSED, lambda f: f).items() if not why])
+    print([case for case, why in objections(REFUSED, lambda f: f).items() if why is None])
     """
     assert run(code) == "[]\n"
 

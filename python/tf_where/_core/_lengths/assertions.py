@@ -103,6 +103,18 @@ def _compare(op: tf.Operation, sides: list[_Side], found: flow.Flow, origins: _O
     _checks.ensure(tf.reduce_all(fits), message, sizes, sizes)
 
 
+def _check_new_shape(op: tf.Operation) -> None:
+    """For a Reshape or BroadcastTo whose shape comes from another length, as that of a mask may."""
+    own, wanted = tf.shape(op.inputs[0], out_type=tf.int32), tf.cast(op.inputs[1], tf.int32)
+    if op.type == "Reshape":
+        fits = tf.equal(tf.reduce_prod(own), tf.reduce_prod(wanted)) | tf.reduce_any(wanted < 0)
+    else:
+        last = wanted[tf.size(wanted, tf.int32) - op.inputs[0].shape.rank :]
+        fits = tf.reduce_all(tf.equal(own, last) | tf.equal(own, 1))
+    message = f"{op.type} got lengths that depend on the data and do not match:"
+    _checks.ensure(fits, message, own, own, wanted)
+
+
 def _check_room(op: tf.Operation) -> None:
     """For the ops that take a constant number of elements from a length."""
     x, result = op.inputs[0], op.outputs[0]
@@ -131,6 +143,10 @@ def add(graph: tf.Graph, found: flow.Flow) -> None:
         if op.type in _MUST_AGREE:
             for sides in _MUST_AGREE[op.type](op):
                 _compare(op, sides, found, origins)
+        elif op.type in ("BroadcastTo", "Reshape") and origins[id(op.inputs[1])]:
+            own, wanted = (origins[id(each)] for each in op.inputs)
+            if own != wanted and op.inputs[0].shape.rank:
+                _check_new_shape(op)
         elif op.type in ("Reshape", "Slice", "TopKV2") and not flow.is_ours(op):
             _check_room(op)
         marks.mark_checked(op)

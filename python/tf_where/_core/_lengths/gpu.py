@@ -119,7 +119,7 @@ class _Search:
             return list(map(self._is_shape_of_rows, op.inputs[2:]))
         if op.type == "Reshape":
             return [self._is_shape_of_rows(op.inputs[1])]
-        if op.type in _op_types.REDUCTIONS or op.type == "Fill":
+        if op.type in _op_types.REDUCTIONS or op.type == "Fill" or RESTATED in op.name:
             return no_rows
         takes_size = op.type == "Range" or _op_types.makes_values_to_size(op.type)
         return None if takes_size or any(id(t) in self._kinds for t in op.inputs[1:]) else no_rows
