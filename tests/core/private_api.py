@@ -88,8 +88,14 @@ def features(tw):
             loss = tf.reduce_sum(tw.linear_cross_entropy(x[:, None], [[0.0, 2.0]], labels) * 2)
         return tf.round(tape.gradient(loss, x))
 
-    def for_the_report_of_fuse():
-        return tw._core._tf_private.new_function_graph("survey").building_function
+    def for_fuse():
+        private, seen = tw._core._tf_private, []
+        private.after_each_trace(seen.append)
+        private.around_each_gradient(lambda backprop: backprop.run(backprop.sources))
+        with tf.GradientTape() as tape, private.new_function_graph("survey").as_default():
+            y = tf.constant(1.0)
+            tape.watch(y)
+            return private.is_watched(private.identity_of_either(y, y))
 
     ragged = tf.ragged.constant([[1, 2], [3]])
     pick = tf.function(lambda x: tw.boolean_mask(x, x > 0), autograph=False)
@@ -105,7 +111,7 @@ def features(tw):
         "chunks": (lambda: compiled(lambda x: tw.masked_map(tf.abs, x, [0, 1, 1])), [0, 1, 1]),
         "devices": (for_another_device, [3]),
         "late losses": (lambda: loss_gradient(x), [4, 0, 4]),
-        "surveys": (for_the_report_of_fuse, True),
+        "fuse": (for_fuse, True),
         "retracing": (retraced, False),
         "eager state": (lambda: untouched(lambda f: f), 0),
         "called state": (lambda: untouched(lambda f: f, tf.function(count)), 0),

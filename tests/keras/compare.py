@@ -87,19 +87,24 @@ def kernels_of(model, inputs, **options):
     return collections.Counter(kind for kind in kinds if kind in (ATTENTION, SOFTMAX))
 
 
+def products_behind(tensors):
+    return [op for op in live_ops(tensors) if op.type == "TfWhere>Dense"]
+
+
+def rows_of(product):
+    """A tensor: how many rows the op computes."""
+    shape = tf.shape(product.inputs[0])[:-1]
+    if not product.get_attr("num_masks"):
+        return tf.reduce_prod(shape)
+    where = tf.reshape(product.inputs[1], tf.shape(product.inputs[1])[: shape.shape[0]])
+    return tf.reduce_sum(tf.cast(tf.broadcast_to(where, shape), tf.int32))
+
+
 def rows_multiplied(function, *inputs, jit=False):
     """Runs `function` in a graph. For each product on our kernel, how many rows it computed."""
 
-    def count(op):
-        shape = tf.shape(op.inputs[0])[:-1]
-        if not op.get_attr("num_masks"):
-            return tf.reduce_prod(shape)
-        where = tf.reshape(op.inputs[1], tf.shape(op.inputs[1])[: shape.shape[0]])
-        return tf.reduce_sum(tf.cast(tf.broadcast_to(where, shape), tf.int32))
-
     def counts(*tensors):
-        ops = live_ops(tf.nest.flatten(function(*tensors)))
-        return [count(op) for op in ops if op.type == "TfWhere>Dense"]
+        return list(map(rows_of, products_behind(tf.nest.flatten(function(*tensors)))))
 
     tensors = tf.nest.map_structure(tf.constant, inputs)
     return sorted(map(int, tf.function(counts, jit_compile=jit, autograph=False)(*tensors)))
@@ -126,7 +131,7 @@ def check_fused(model, inputs, jit=None, tolerance=1e-4, attentions=1, softmaxes
     return report
 
 
-def check_packed(model, inputs, valid=VALID, jit=None, tolerance=1e-4, skips=True, **options):
+def check_packed(model, inputs, valid=VALID, jit=False, tolerance=1e-4, skips=True, **options):
     """The caller says whether the model `skips` its padding. Returns the report."""
     outputs, gradients = observe(randomized(model), inputs, valid, **options)
     report = tw.keras.fuse(model, skip_padding=True)

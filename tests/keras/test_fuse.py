@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import types
 
 import keras
 import numpy as np
@@ -15,7 +16,9 @@ from tests.keras import compare
 from tests.keras.compare import ATTENTION, TOKENS, VALID, check_fused
 from tests.modes import native_ops
 from tests.together import test_tflite
-from tf_where.keras import _self_check
+from tf_where.keras import _self_check, _traced
+
+pytestmark = pytest.mark.cpu
 
 X = np.random.default_rng(0).normal(size=(5, 6, 8)).astype(np.float32)
 PAIRS = np.random.default_rng(0).random((5, 6, 6)) < 0.4
@@ -97,7 +100,7 @@ def test_other_precisions(policy, tolerance, dropout):
 
 @pytest.mark.parametrize("floatx", ["bfloat16", "float16", "float64"])
 def test_another_default_float_type(floatx, monkeypatch):
-    monkeypatch.setattr(_self_check, "problem", _self_check.problem.__wrapped__)
+    monkeypatch.setattr(_self_check, "_of_class", _self_check._of_class.__wrapped__)
     keras.config.set_floatx(floatx)
     keras.config.set_dtype_policy(floatx)
     try:
@@ -295,7 +298,8 @@ def test_saved_and_exported_models_open_without_the_package(tmp_path, skip_paddi
     with tw.portable():
         model.export(tmp_path / "portable", verbose=False)
     native = tf.saved_model.load(tmp_path / "native")
-    compare.assert_close(native.serve(TOKENS), model(TOKENS))
+    served = compare.masked(stock, VALID if skip_padding else None)
+    compare.assert_close(native.serve(TOKENS), served)
     code = """
         import json, sys, keras, numpy as np, tensorflow as tf
         folder, tokens = sys.argv[1], np.int32(json.loads(sys.argv[2]))
@@ -305,7 +309,7 @@ def test_saved_and_exported_models_open_without_the_package(tmp_path, skip_paddi
         print(json.dumps([each(tokens).numpy().tolist() for each in models]))
     """
     found = json.loads(processes.run_code(code, tmp_path, TOKENS.tolist(), package=None))
-    compare.assert_close(list(map(np.array, found)), [stock, model(TOKENS)])
+    compare.assert_close(list(map(np.array, found)), [stock, served])
 
 
 def test_under_a_strategy():
@@ -332,21 +336,45 @@ def test_under_a_strategy():
     assert processes.run_code(code, CUDA_VISIBLE_DEVICES="").strip() == "True"
 
 
-@pytest.mark.parametrize("change", ["backend", "values", "name"])
-def test_an_unknown_keras_is_reported_and_left_alone(monkeypatch, change):
-    model, kind = on_tokens(KINDS["multi_head"]()), layers.MultiHeadAttention
+def test_another_backend_is_reported_and_left_alone(monkeypatch):
+    model = on_tokens(KINDS["multi_head"]())
     with monkeypatch.context() as patch:
-        patch.setattr(_self_check, "problem", _self_check.problem.__wrapped__)
-        if change == "backend":
-            patch.setattr(keras.backend, "backend", lambda: "jax")
-        elif change == "values":
-            patch.setattr(kind, "_masked_softmax", lambda self, scores, mask=None: scores)
-        else:
-            patch.delattr(kind, "_compute_attention_mask")
+        patch.setattr(keras.backend, "backend", lambda: "jax")
         with pytest.warns(RuntimeWarning, match="changed nothing"):
             report = tw.keras.fuse(model)
     assert (report.fused, list(report.skipped)) == ([], ["attention"])
     assert not is_fused(model)
+
+
+def as_part_of_keras(function):
+    return types.FunctionType(function.__code__, {"__name__": "keras.changed"}, None, (None,))
+
+
+@pytest.mark.parametrize("change", ["values", "name"])
+def test_a_kind_of_layer_that_keras_has_changed_is_left_out_alone(monkeypatch, change):
+    attention, kind = KINDS["multi_head"](), layers.MultiHeadAttention
+    model = on_tokens(lambda *x: layers.Dense(2, name="dense")(attention(*x)))
+    with monkeypatch.context() as patch:
+        patch.setattr(_self_check, "_of_class", _self_check._of_class.__wrapped__)
+        if change == "values":
+            patch.setattr(kind, "_masked_softmax", as_part_of_keras(lambda _, scores, mask: scores))
+        else:
+            patch.delattr(kind, "_compute_attention_mask")
+        with pytest.warns(RuntimeWarning, match="a trial of MultiHeadAttention"):
+            report = tw.keras.fuse(model)
+    assert (report.fused, list(report.skipped)) == (["dense"], ["attention"])
+    assert not is_fused(model)
+
+
+def test_a_keras_whose_steps_are_not_recognised_keeps_its_padding(monkeypatch):
+    model = compare.randomized(on_tokens(KINDS["multi_head"]()))
+    wanted = model(TOKENS)
+    monkeypatch.setattr(_self_check, "of_steps", _self_check.of_steps.__wrapped__)
+    monkeypatch.setattr(_traced, "_TRAINER", "moved")
+    with pytest.warns(RuntimeWarning, match="a trial of a training step gave other values"):
+        report = tw.keras.fuse(model, skip_padding=True)
+    assert (report.fused, report.packed) == (["attention"], [])
+    compare.assert_close(model.predict(TOKENS, verbose=0), wanted)
 
 
 def test_what_is_no_model_is_refused():

@@ -11,7 +11,7 @@ from tests import processes
 from tests.keras import compare, jobs
 from tests.keras.compare import TOKENS, VALID
 
-pytestmark = pytest.mark.filterwarnings("error:tf_where")
+pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("error:tf_where")]
 
 CLASSES = 11
 LABELS = np.random.default_rng(1).integers(0, 3, VALID.shape)

@@ -13,6 +13,8 @@ from benchmarks.common import tutorials
 from tests.keras import compare, fuzz, jobs
 from tests.keras.compare import TOKENS, VALID
 
+pytestmark = pytest.mark.cpu
+
 LABELS = np.random.default_rng(1).integers(0, 8, VALID.shape)
 
 

@@ -11,6 +11,8 @@ from tests.keras import compare, jobs
 from tests.keras.compare import TOKENS, VALID, check_packed
 from tf_where._padding.api import Skipping
 
+pytestmark = pytest.mark.cpu
+
 
 def block(x, name, dropout=0.0, first=False, add=lambda a, b: layers.Add()([a, b]), **options):
     def norm(v, applies):
@@ -116,9 +118,9 @@ def test_a_nested_model_skips_its_padding_only_inside_the_fused_one(wrap):
         else keras.Model(tokens, parts[1](inner(tokens)))
     )
     assert "a_dense" in check_packed(model, TOKENS).packed
-    assert inner(TOKENS).numpy()[~VALID].all()
+    assert inner.predict(TOKENS, verbose=0)[~VALID].all()
     tw.keras.unfuse(model)
-    assert model(TOKENS).numpy()[~VALID].all()
+    assert model.predict(TOKENS, verbose=0)[~VALID].all()
 
 
 def test_a_nested_model_keeps_padding_that_another_mask_calls_valid():
@@ -134,7 +136,8 @@ def test_a_mask_that_comes_with_the_call():
     values = np.random.default_rng(0).normal(size=(5, 6, 8)).astype(np.float32)
     wanted = [compare.masked(model(values, mask=tf.constant(VALID)), VALID), model(values)]
     tw.keras.fuse(model, skip_padding=True)
-    compare.assert_close([model(values, mask=tf.constant(VALID)), model(values)], wanted)
+    found = tf.function(lambda x, mask: [model(x + 0, mask=mask), model(x)])(values, VALID)
+    compare.assert_close(found, wanted)
 
 
 def test_a_batch_of_nothing_but_padding():
@@ -179,7 +182,7 @@ def test_a_subclassed_model_skips_with_or_without_a_sample():
     model = Wrapper()
     wanted = compare.masked(model(TOKENS), VALID)
     assert "sample=" in tw.keras.fuse(model, skip_padding=True).skipped["wrapper"]
-    compare.assert_close([model(TOKENS), model.predict(TOKENS, verbose=0)], [wanted] * 2)
+    compare.assert_close(model.predict(TOKENS, verbose=0), wanted)
     assert "a_dense" in tw.keras.fuse(Wrapper(), skip_padding=True, sample=TOKENS).packed
 
 
@@ -195,7 +198,7 @@ def test_a_tensor_that_a_layer_keeps_has_its_padding():
 def test_python_code_runs_in_each_eager_call():
     factors = [1.0]
     model = Wrapper(lambda x: x * factors[0])
-    wanted = compare.masked(model(TOKENS), VALID)
+    wanted = model(TOKENS)
     tw.keras.fuse(model, skip_padding=True)
     for factors[0] in 1.0, 3.0:
         compare.assert_close(model(TOKENS), factors[0] * wanted)
@@ -214,15 +217,14 @@ def test_an_eager_call_follows_changed_settings_and_shapes():
     for activation, length in ("gelu", 6), ("gelu", 4), ("gelu", 5), ("relu", 5):
         for each in model, stock:
             each.get_layer("a_dense").activation = keras.activations.get(activation)
-        wanted = compare.masked(stock(TOKENS[:, :length]), VALID[:, :length])
-        compare.assert_close(model(TOKENS[:, :length]), wanted)
+        compare.assert_close(model(TOKENS[:, :length]), stock(TOKENS[:, :length]))
 
 
 def test_the_report_says_when_an_inner_model_stops_skipping():
     model = Wrapper()
     tw.keras.fuse(model.inner, skip_padding=True)
     assert "no longer skips" in str(tw.keras.fuse(model, sample=TOKENS))
-    assert model(TOKENS).numpy()[~VALID].all()
+    assert model.predict(TOKENS, verbose=0)[~VALID].all()
 
 
 def test_an_optional_mask_may_be_none():
@@ -261,14 +263,14 @@ def test_lora_and_quantized_layers_skip_too():
 
 
 @pytest.mark.parametrize("how", ["xla", "portable", "batched"])
-def test_other_modes_skip_too(how):
+def test_other_modes(how):
     model = compare.randomized(encoder(length=6))
     outputs, gradients = compare.observe(model, TOKENS, VALID)
     tw.keras.fuse(model, skip_padding=True)
     wanted = compare.masked(outputs, VALID)
     if how == "batched":
         found = tf.vectorized_map(model, tf.constant([TOKENS, TOKENS[::-1]]))
-        compare.assert_close(found, np.stack([wanted, wanted[::-1]]))
+        compare.assert_close(found, np.stack([outputs, outputs[::-1]]))
     elif how == "xla":
         compare.assert_close(compare.observe(model, TOKENS, VALID, True), (wanted, gradients))
         assert compare.rows_multiplied(model, TOKENS, jit=True) == [VALID.sum()] * 12

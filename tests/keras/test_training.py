@@ -10,6 +10,8 @@ import tf_where as tw
 from tests.keras import compare
 from tests.keras.compare import TOKENS, VALID
 
+pytestmark = pytest.mark.cpu
+
 CLASSES = 3
 LABELS = np.random.default_rng(1).integers(0, CLASSES, VALID.shape)
 ONE_HOT = np.eye(CLASSES, dtype=np.float32)[LABELS]

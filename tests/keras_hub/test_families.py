@@ -12,6 +12,8 @@ from tests.keras import compare, jobs
 from tests.keras.compare import ATTENTION, TOKENS, VALID
 from tests.keras_hub import families
 
+pytestmark = pytest.mark.cpu
+
 
 def documented():
     """For each family of the table, whether it attends on the kernel."""
@@ -57,6 +59,7 @@ def test_a_task_trains_as_the_stock_one_on_its_valid_tokens(family):
     assert TOKENS.size not in counts
     assert report.packed
     attentions = 6 if "decoder_token_ids" in inputs else 2
+    attentions *= 2 if family == "T5" else 1  # The second is for queries that see nothing.
     assert compare.kernels_of(model, inputs)[ATTENTION] == attentions * documented()[family]
     if family not in ("DeBERTa", "Whisper") and "mask_positions" not in inputs:
         assert not report.skipped

@@ -11,6 +11,8 @@ from tests.keras import compare
 from tests.keras_hub import families
 from tf_where._rows import native
 
+pytestmark = pytest.mark.cpu
+
 COVERED = "GPT-2,OPT,Llama,Mistral,Qwen,Qwen3,Phi3,Gemma,Gemma 3,BART,T5".split(",")  # noqa: SIM905
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
 SIZES = {"vocabulary_size": 40}
@@ -96,6 +98,39 @@ def test_each_sampler(family, sampler):
 @pytest.mark.parametrize("option", ["jit_compile", "run_eagerly"])
 def test_under_xla_and_eagerly(family, sampler, option):
     check(model_of(family), sampler, (RIGHT, ODD), **{option: True})
+
+
+@pytest.mark.parametrize("family", ["GPT-2", "Mistral"])
+def test_a_cache_of_several_tiles_of_keys(family):
+    model = model_of(
+        family, **{"max_sequence_length": 140} if family == "GPT-2" else {"sliding_window": 70}
+    )
+    mask = np.arange(140) < np.array([[60], [67], [131]])
+    inputs = {"token_ids": np.resize(IDS, mask.shape) * mask, "padding_mask": mask}
+    model.compile(sampler="greedy", jit_compile=False)
+    wanted = model.generate(inputs, stop_token_ids=None)["token_ids"]
+    tw.keras.fuse(model)
+    np.testing.assert_array_equal(model.generate(inputs, stop_token_ids=None)["token_ids"], wanted)
+    assert "Empty" in ops_of(model)
+
+
+def test_a_backbone_that_is_told_to_use_fewer_blocks():
+    model = model_of("Llama")
+    tw.keras.fuse(model)
+    (whole,) = generated(model)
+    model.backbone.num_layers = 1
+    (found,) = generated(model)
+    tw.keras.unfuse(model)
+    np.testing.assert_array_equal(found, *generated(model))
+    assert (found != whole).any()
+
+
+@pytest.mark.parametrize("family", ["GPT-2", "OPT", "BART"])
+def test_more_tokens_than_positions_is_an_error_with_both_numbers(family):
+    model = model_of(family, max_sequence_length=7)
+    tw.keras.fuse(model)
+    with pytest.raises(ValueError, match=r"max_length is more than .* 8 7"):
+        generated(model)
 
 
 def test_phi3_with_frequencies_that_depend_on_the_length():

@@ -7,11 +7,15 @@ import keras
 import keras_hub
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tf_where as tw
 from tests.keras import compare
 from tests.keras.compare import TOKENS, VALID, check_packed
 from tests.keras_hub import families
+from tf_where.keras import _self_check
+
+pytestmark = pytest.mark.cpu
 
 INPUTS = {"token_ids": TOKENS, "padding_mask": VALID.astype(np.int32)}
 _SMOLLM3 = {
@@ -33,7 +37,7 @@ def backbone(prefix, **changes):
 
 
 @pytest.mark.parametrize("prefix", ["Bert", "GPT2"])
-def test_a_backbone_with_no_dropout_and_an_eager_call(prefix):
+def test_a_backbone_with_no_dropout(prefix):
     report = check_packed(*backbone(prefix, dropout=0.0))
     assert {"transformer_layer_0", "transformer_layer_1"} <= set(report.packed)
 
@@ -104,3 +108,93 @@ def test_a_text_embedder_skips_its_padding():
     inner, inputs = backbone("Bert")
     model = keras_hub.models.BertTextEmbedder(inner, preprocessor=None)
     assert not check_packed(model, inputs).skipped
+
+
+@pytest.mark.parametrize("prefix", ["Mixtral", "QwenMoe", "Qwen3Moe"])
+def test_the_attention_of_a_model_with_experts(prefix):
+    sizes = {"num_experts": 3, "top_k": 2}
+    sizes |= {} if prefix == "Mixtral" else {"moe_intermediate_dim": 4}
+    sizes |= {"shared_expert_intermediate_dim": 4} if prefix == "QwenMoe" else {}
+    compare.check_fused(*backbone(prefix, **sizes), jit=False, attentions=2)
+
+
+class Narrowing(keras_hub.layers.CachedMultiHeadAttention):
+    def call(self, query, value, attention_mask=None, **options):
+        return super().call(query, value, attention_mask=attention_mask * [1, 0, 1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("jit", [None, False])
+def test_a_subclass_that_narrows_its_mask_does_not_see_the_future(jit):
+    x, block = keras.Input([6, 8]), keras_hub.layers.TransformerDecoder(16, 2)
+    model = keras.Model(x, block(x))
+    block._self_attention_layer.__class__ = Narrowing
+    values = np.random.default_rng(0).normal(size=(5, 6, 8)).astype(np.float32)
+    compare.check_fused(model, values, jit=jit)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("prefix", ["Llama", "Gemma", "Bloom"])
+def test_a_hook_that_casts_the_mask_does_not_see_the_future(prefix, is_late):
+    model, inputs = backbone(prefix)
+    wanted = compare.randomized(model)(inputs)
+    if is_late:
+        tw.keras.fuse(model)
+    for layer in model._flatten_layers():
+        if type(layer).__name__.endswith("Attention"):
+
+            def hook(*args, attention_mask, call=layer.call, **options):
+                return call(*args, attention_mask=tf.cast(attention_mask, tf.int64), **options)
+
+            vars(layer)["call"] = hook
+    if not is_late:
+        tw.keras.fuse(model)
+    compare.assert_close([model(inputs), tf.function(model)(inputs)], [wanted] * 2)
+
+
+@pytest.mark.parametrize("skip_padding", [False, True])
+def test_t5_with_scores_that_survive_its_mask(skip_padding):
+    model, inputs = backbone("T5")
+    compare.randomized(model)
+    for layer in model._flatten_layers():
+        if hasattr(layer, "query_projector"):
+            layer.query_projector.kernel.assign(layer.query_projector.kernel * 60)
+    model = keras.Model(model.input, model.output["decoder_sequence_output"][:, 0])
+    wanted = compare.observe(model, inputs)
+    tw.keras.fuse(model, skip_padding=skip_padding)
+    compare.assert_close(compare.observe(model, inputs, jit=False), wanted, 2e-3)
+
+
+@pytest.mark.filterwarnings("error:tf_where")
+@pytest.mark.parametrize("prefix", ["Gemma", "T5", "Mistral"])
+def test_bfloat16_as_the_default_float_type(prefix, monkeypatch):
+    monkeypatch.setattr(_self_check, "_of_class", _self_check._of_class.__wrapped__)
+    keras.config.set_floatx("bfloat16")
+    keras.config.set_dtype_policy("bfloat16")
+    try:
+        model, inputs = backbone(prefix)
+        wanted = compare.randomized(model)(inputs)
+        tw.keras.fuse(model)
+        compare.assert_close(model(inputs), wanted, 0.1)
+        assert compare.kernels_of(model, inputs)[compare.ATTENTION] >= 2
+        assert keras.config.floatx() == "bfloat16"
+    finally:
+        keras.config.set_floatx("float32")
+        keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("family", ["BERT", "GPT-2"])
+def test_a_quantized_task_multiplies_no_padding(family, is_late):
+    model = compare.randomized(families.task(family))
+    inputs, valid = families.inputs_of(model), VALID if family == "GPT-2" else None
+    if is_late:
+        tw.keras.fuse(model, skip_padding=True)
+    model.quantize("int8")
+    if not is_late:
+        tw.keras.fuse(model, skip_padding=True)
+    wanted = compare.masked(model(inputs), valid)
+    compare.assert_close(model.predict(inputs, verbose=0), wanted, 2e-3)
+    live = compare.live_ops(compare.ops_of(model, inputs).outputs)
+    results = [op.outputs[0].shape for op in live if "MatMul" in op.type or op.type == "Einsum"]
+    assert len(results) >= 12
+    assert not [each for each in results if each[:2].as_list() == [5, 6] or each[0] == TOKENS.size]

@@ -1,5 +1,8 @@
 """Parts of a graph: the functions that an op calls, and the ops that a function needs."""
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import tensorflow as tf
 
 from tf_where._core import _op_types, _tf_private
@@ -19,6 +22,19 @@ def bodies(op: tf.Operation) -> list[tuple[tf.Graph, list[tf.Tensor]]]:
     else:
         return []
     return [(_tf_private.function_graph(op, each.name), inputs) for each in functions]
+
+
+def ancestors(
+    tensors: Iterable[Any], sources: Callable[[tf.Tensor], Iterable[Any]] = lambda x: x.op.inputs
+) -> list[tf.Tensor]:
+    """The tensors of graphs among these, and all that `sources` leads to from them."""
+    found: dict[int, tf.Tensor] = {}
+    stack = list(tensors)
+    while stack:
+        if id(tensor := stack.pop()) not in found and tf.is_symbolic_tensor(tensor):
+            found[id(tensor)] = tensor
+            stack += sources(tensor)
+    return list(found.values())
 
 
 def live_ops(graph: tf.Graph, outputs: list[tf.Tensor]) -> list[tf.Operation]:

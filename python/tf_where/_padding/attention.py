@@ -1,6 +1,7 @@
 """Attention as one step: with the batches broadcast as Keras does, and on packed tokens."""
 
 import dataclasses
+import enum
 import functools
 
 import tensorflow as tf
@@ -19,17 +20,25 @@ KIND = "Attention"
 _NOTE = "_tf_where_attention"
 
 
+class Blind(enum.IntEnum):
+    """What a query gets that sees nothing. That depends on how a layer hides its scores."""
+
+    ZEROS = 0  # It multiplies the weights by the mask.
+    MEAN = 1  # It replaces the scores with one number, so all values weigh the same.
+    ROUNDED = 2  # It adds -1e9 to them, and large scores survive the rounding.
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Attention(Step):
     """Its inputs are the query, the key, the value, any bias, the masks and any segment ids.
 
     Attributes:
         problem: The arguments.
-        averages: Whether a query that sees nothing gets the mean of all values, and not zeros.
+        blind: What a query gets that sees nothing.
     """
 
     problem: Problem
-    averages: bool
+    blind: Blind
 
     @property
     def has_band(self) -> bool:
@@ -73,12 +82,21 @@ def _is_blind(statistics: tf.Tensor) -> tf.Tensor:
     return tf.equal(tf.stop_gradient(statistics)[..., -1:], 0)
 
 
-def attend(problem: Problem, averages: bool, queries: tf.Tensor | None = None) -> tf.Tensor:
+def _with_rounded_scores(p: Problem, is_blind: tf.Tensor) -> tf.Tensor:
+    """The results of the blind queries, and zeros for the others."""
+    # The kernel adds in float32, where bfloat16 would keep 16 bits less.
+    offset = tf.cast(-1e9 * (2**16 if p.query.dtype == tf.bfloat16 else 1), p.query.dtype)
+    bias = offset + (p.bias[0] if p.bias else tf.zeros([1, 1, 1, 1], offset.dtype))
+    p = p._replace(bias=[bias], masks=[tf.transpose(is_blind, [0, 2, 1, 3])], left=-1, right=-1)
+    return native.attend.on(p.query.dtype)(p)[0]
+
+
+def attend(problem: Problem, blind: Blind, queries: tf.Tensor | None = None) -> tf.Tensor:
     """Runs the kernel.
 
     Args:
-        problem: Any of its tensors may have a batch of 1. Keys that it `averages` have all heads.
-        averages: As in `Attention`.
+        problem: Any of its tensors may have a batch of 1.
+        blind: What a query gets that sees nothing.
         queries: `[batch, T]`, the only queries to compute.
     """
     is_traced = not tf.executing_eagerly()
@@ -92,13 +110,18 @@ def attend(problem: Problem, averages: bool, queries: tf.Tensor | None = None) -
     if queries is not None:
         p = p._replace(masks=[*p.masks, queries[:, None, :, None]])
     result, statistics = native.attend.on(p.query.dtype)(p)
-    if averages:
-        blind = _is_blind(statistics)
-        blind = blind if queries is None else blind & queries[:, :, None, None]
-        means = reduce_mean(p.value, 1, True, where=tf.reduce_any(blind, [1, 2], True))
-        result = where_v2(blind, _for_each_head(means, p.query), result)
+    if blind and (problem.masks or problem.left >= 0):
+        is_blind = _is_blind(statistics)
+        is_blind = is_blind if queries is None else is_blind & queries[:, :, None, None]
+        if blind is Blind.ROUNDED:
+            result += _with_rounded_scores(p, is_blind)
+        else:
+            means = reduce_mean(p.value, 1, True, where=tf.reduce_any(is_blind, [1, 2], True))
+            result = where_v2(is_blind, _for_each_head(means, p.query), result)
+    else:
+        blind = Blind.ZEROS
     if is_traced:
-        setattr(result, _NOTE, (problem, averages))
+        setattr(result, _NOTE, (problem, blind))
     return result
 
 
@@ -107,26 +130,28 @@ def _for_each_head(values: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
     return values if group == 1 else tf.repeat(values, group, values.shape.rank - 2)
 
 
-def attend_packed(p: Problem, averages: bool, batch: Size, keys: Size) -> tf.Tensor:
+def attend_packed(p: Problem, blind: Blind, batch: Size, keys: Size) -> tf.Tensor:
     """Runs the kernel on one packed sequence, whose segment ids count the batch's sequences.
 
-    `batch` and `keys` are the sizes before the packing. If a query that sees nothing `averages`,
-    the packing must hold all values of its sequence.
+    `batch` and `keys` are the sizes before the packing. Unless a `blind` query gets zeros, the
+    packing must hold all keys and values of its sequence.
     """
     result, statistics = native.attend.on(p.query.dtype)(p)
-    if not averages:
+    if blind is Blind.ZEROS:
         return result
+    if blind is Blind.ROUNDED:
+        return result + _with_rounded_scores(p, _is_blind(statistics))
     # Masks that can be packed are the same for all heads. Usually no query is blind.
     of_queries, of_keys = (each[0] for each in p.segment_ids)
-    blind = tf.where(_is_blind(statistics)[:, :, 0, 0])
-    owners = tf.gather(of_queries, blind[:, 1])
+    places = tf.where(_is_blind(statistics)[:, :, 0, 0])
+    owners = tf.gather(of_queries, places[:, 1])
     counts = tf.math.unsorted_segment_sum(tf.ones_like(owners), owners, batch)
     is_read = tf.gather(counts, of_keys) > 0
     values = tf.cast(boolean_mask(p.value, is_read[None]), tf.float64)
     sums = tf.math.unsorted_segment_sum(values, boolean_mask(of_keys, is_read), batch)
     means = tf.gather_nd(sums, owners[:, None]) / tf.cast(tf.maximum(keys, 1), tf.float64)
     means = _for_each_head(tf.cast(means, result.dtype), p.query)
-    return tf.tensor_scatter_nd_add(result, blind, means)
+    return tf.tensor_scatter_nd_add(result, places, means)
 
 
 def may_be_blind(step: Attention, is_self: bool) -> tf.Tensor | None:
@@ -150,10 +175,10 @@ def step_of(op: tf.Operation) -> Attention | None:
     """The attention that ends with an op, if any."""
     note = getattr(op.outputs[0], _NOTE, None) if op.outputs else None
     if note is None and op.type == native.FORWARD:
-        note = native.problem_of(op), False
+        note = native.problem_of(op), Blind.ZEROS
     if note is None or note[0].offsets or note[0].is_ragged:
         return None
-    problem, averages = note
+    problem, blind = note
     inputs = _inputs(problem)
     if any(each.shape.rank is None for each in inputs):
         return None
@@ -163,7 +188,7 @@ def step_of(op: tf.Operation) -> Attention | None:
         KIND,
         inputs,
         [batches[0] | {1: 1}, *batches[1:]],
-        lambda new: [attend(with_inputs(problem, new), averages)],
+        lambda new: [attend(with_inputs(problem, new), blind)],
         problem=problem,
-        averages=averages,
+        blind=blind,
     )

@@ -106,7 +106,7 @@ class Demands:
         roots: list[tuple[tf.Tensor, Demand]],
         is_loss: bool,
     ) -> None:
-        """`is_loss` says that floats from the data are weights, with no gradient of their own."""
+        """`is_loss` says that any float from the data is a weight, and so may well be zero."""
         self._facts, self._zeros, self._is_loss = facts, found, is_loss
         self.steps: list[Step] = []
         self.of_tensor: dict[str, Demand] = {}
@@ -114,8 +114,6 @@ class Demands:
         self.of_keys: dict[Step, Rows] = {}
         self.pinned: set[str] = set()
         self.readers: dict[str, tf.Operation | None] = {}
-        self._padding_masks: set[str] | None = None
-        self._ops = ops
         for tensor, demand in roots:
             self._read(tensor, demand, None)
         for op in reversed(ops):
@@ -164,20 +162,10 @@ class Demands:
             self._read(each, own, cause if 1 in carried.values() else op)
 
     def _of_multiplier(self, factors: Factors) -> Factors:
-        """A float that happens to be zero still has a gradient, which reads the other operand."""
-        if self._is_loss:
-            return factors
+        """In a model, a float is worth a packing only if it has one entry for each token."""
         named = self._facts.graph.get_tensor_by_name
-        floats = {each for each in factors if named(each.name).dtype.is_floating}
-        if floats and self._padding_masks is None:
-            steps = [self._facts.step(op) for op in self._ops if op.outputs]
-            self._padding_masks = {
-                factor.name
-                for step in steps
-                for axis in range(1, step.outputs[0].shape.rank or 0)
-                for factor in _hidden_from(self._facts, self._zeros, step, axis)
-            }
-        return factors - {each for each in floats if each.name not in (self._padding_masks or ())}
+        wide = {each for each in factors if not (self._is_loss or self._zeros.is_of_tokens(each))}
+        return factors - {each for each in wide if named(each.name).dtype.is_floating}
 
     def _nonzero_part(self, step: Step, demand: Demand) -> Demand:
         """A product with a mask is zero at the padding, whether it is computed there or not."""
@@ -257,7 +245,7 @@ class Demands:
         keys = values = rows.within(EVERY_TOKEN, _key_factors(self._zeros, step))
         own, theirs = (self._facts.dims(each)[1] for each in step.inputs[:2])
         is_self = own.key == theirs.key and self._facts.are_one_sequence(own, theirs)
-        if step.averages:
+        if step.blind:
             blind = attention.may_be_blind(step, is_self)
             values = EVERY_TOKEN
             if blind is not None and not self._facts.is_activation(blind):

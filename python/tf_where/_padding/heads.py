@@ -10,11 +10,10 @@ import tensorflow as tf
 from tf_where._padding import zeros
 from tf_where._padding.demands import Demands
 from tf_where._padding.facts import Facts
-from tf_where._padding.steps import Step
+from tf_where._padding.steps import SPARSE_LOSS, Step
 from tf_where._rows import native
 from tf_where._rows.stock import Scores
 
-LOSS = "SparseSoftmaxCrossEntropyWithLogits"
 # Gives the new tensor for an old one.
 Rewritten = Callable[[tf.Tensor], tf.Tensor]
 # Gives a step's result, for the rows that a mask selects, or for all.
@@ -195,7 +194,7 @@ class Heads:
         }
 
     def _head_of(self, step: Step) -> Head | None:
-        if step.kind in (LOSS, f"{LOSS}OnRows"):
+        if step.kind in (SPARSE_LOSS, f"{SPARSE_LOSS}OnRows"):
             head = self.find(step.inputs[0])
             has_gradient = len(step.outputs) > 1 and step.outputs[1].consumers()
             return head if head and not head.is_ranking and not has_gradient else None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_where._core import _tf_private
 from tf_where._masks.api import boolean_mask, boolean_unmask
 from tf_where._padding import rows
 from tf_where._padding.dims import Dim
@@ -34,11 +35,37 @@ def grid_of(dims: list[Dim], axis: int = 1) -> Grid:
     return dims[0].key, dims[axis].key
 
 
+class Switch:
+    """Bools of rank 2 that are false, until the rest of the graph turns out to need more."""
+
+    def __init__(self) -> None:
+        # TensorFlow would take the value and the shape of a constant for final.
+        off, self._on = (
+            tf.compat.v1.placeholder_with_default([[each]], [None, None]) for each in (False, True)
+        )
+        self.tensor = tf.identity(off)
+
+    def add(self, more: tf.Tensor) -> None:
+        """Makes them true wherever these are."""
+        (before,) = self.tensor.op.inputs
+        _tf_private.reroute([self.tensor.op], before, before | more)
+
+    def turn_on(self) -> None:
+        """Makes all of them true. That adds no op, so the graph may be finished."""
+        _tf_private.reroute([self.tensor.op], self.tensor.op.inputs[0], self._on)
+
+
 class Packing:
-    """Computes the masks of layouts, once each."""
+    """Computes the masks of layouts, once each.
+
+    Attributes:
+        floats: The floats whose zeros have served as masks, such as sample weights.
+    """
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
+        self.floats: list[tf.Tensor] = []
+        self._switches: list[Switch] = []
         self.kept = functools.cache(self._kept)
         self.places = functools.cache(self._places)
         self._factor = functools.cache(self._make_factor)
@@ -49,6 +76,11 @@ class Packing:
         """The two sizes."""
         return list(map(self._facts.size, grid))
 
+    def ignore_floats(self) -> None:
+        """Makes the `floats` select every token."""
+        for each in self._switches:
+            each.turn_on()
+
     def _make_factor(self, factor: Factor) -> tuple[tf.Tensor, Grid]:
         source = self._facts.graph.get_tensor_by_name(factor.name)
         is_bool = source.dtype == tf.bool
@@ -56,6 +88,10 @@ class Packing:
         mask = ~mask if factor.is_negated else mask
         if others := [i for i in range(1, mask.shape.rank) if i != factor.axis]:
             mask = tf.reduce_any(mask, others)
+        if source.dtype.is_floating:
+            self.floats.append(source)
+            self._switches.append(Switch())
+            mask |= tf.reduce_any(self._switches[-1].tensor)
         return mask, grid_of(self._facts.dims(source), factor.axis)
 
     def _fitted(self, mask: tf.Tensor, own: Grid, grid: Grid) -> tf.Tensor:

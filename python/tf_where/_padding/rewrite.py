@@ -32,6 +32,11 @@ _HARMLESS = 0.5
 _RESHAPED = axes.RESHAPES | {"EnsureShape"}
 
 
+def _draws(step: Step) -> bool:
+    is_dropout = step.kind == "TfWhere>Dropout"
+    return is_dropout or (isinstance(step, Attention) and step.problem.dropout_rate > 0)
+
+
 class Rewrite:
     """The new tensors for some `Demands`.
 
@@ -40,6 +45,7 @@ class Rewrite:
 
     Attributes:
         packed: The values that were computed packed, by the name of the old tensor.
+        draws: Whether any dropout is packed, and so drops other elements than the old op.
     """
 
     def __init__(
@@ -65,6 +71,7 @@ class Rewrite:
         for step in demands.steps:
             with tf.device(step.op.device):
                 self._add(step)
+        self.draws = any(map(_draws, self._layouts))
 
     def batch(self, tensor: tf.Tensor) -> tf.Tensor:
         """The new value in the old layout. It is right at the tokens that are read."""
@@ -157,8 +164,8 @@ class Rewrite:
             if layout is not None:
                 asked = set().union(*(grids[each.name] for each in step.outputs))
                 # Dropout would draw anew for each copy of a token that is broadcast.
-                draws = step.kind in (attention.KIND, "TfWhere>Dropout")
-                if len(asked) == 1 and (grid := asked.pop()) and not draws:
+                is_fixed = isinstance(step, Attention) or _draws(step)
+                if len(asked) == 1 and (grid := asked.pop()) and not is_fixed:
                     layout = layout._replace(grid=grid)
                 self._layouts[step] = layout
             for index, (each, carried) in enumerate(zip(step.inputs, step.axes, strict=True)):
@@ -225,7 +232,7 @@ class Rewrite:
         if isinstance(step, Attention) and 1 in demand:
             queries = self._packing.kept(self._own_layout(step))
             problem = attention.with_inputs(step.problem, inputs)
-            return [attention.attend(problem, step.averages, queries)]
+            return [attention.attend(problem, step.blind, queries)]
         leading = {a: each for a, each in demand.items() if a < step.outputs[0].shape.rank - 1}
         if step.kind in axes.ROW_LAYERS and leading and not step.op.get_attr("num_masks"):
             where = self.is_read(step.outputs[0], leading)
@@ -272,4 +279,4 @@ class Rewrite:
             masks=list(map(pairs, p.masks)),
             segment_ids=[self._packing.places(each)[..., 0] for each in (queries, keys)],
         )
-        return attention.attend_packed(problem, step.averages, *self._packing.shape(keys.grid))
+        return attention.attend_packed(problem, step.blind, *self._packing.shape(keys.grid))

@@ -13,7 +13,7 @@ from tf_where._padding.dims import Dim, Entries
 
 Run = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
-ROWWISE = "Rowwise"
+ROWWISE, SPARSE_LOSS = "Rowwise", "SparseSoftmaxCrossEntropyWithLogits"
 # The attribute by which a result tells the step that `mark_as_rowwise` has made of it.
 _NOTE = "_tf_where_step"
 
@@ -92,6 +92,19 @@ def _silu(op: tf.Operation) -> Step | None:
     return Step(op, "Silu", [x], [carried], lambda inputs: [inputs[0] * tf.sigmoid(inputs[0])])
 
 
+def _deterministic_loss(op: tf.Operation) -> Step | None:
+    """The select with which the sparse cross-entropy ends, after `enable_op_determinism`."""
+    negative = _source(op.inputs[2], "Neg") if op.type == "Select" else None
+    gather = negative and _source(negative.inputs[0], "GatherV2")
+    logarithm = gather and _source(gather.inputs[0], "LogSoftmax")
+    if not (
+        gather and logarithm and SPARSE_LOSS in op.name and logarithm.inputs[0].shape.rank == 2
+    ):
+        return None
+    inputs = [logarithm.inputs[0], gather.inputs[1]]
+    return Step(op, SPARSE_LOSS, inputs, [{}, {}], lambda new: [_ON_ROWS[SPARSE_LOSS](op, *new)])
+
+
 def _dot(op: tf.Operation, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     rows = tf.reshape(x, [-1, x.shape[-1]])
     (result,) = _tf_private.copy_op(op, [rows, kernel])
@@ -102,27 +115,28 @@ def _dot(op: tf.Operation, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 _ON_ROWS: dict[str, Callable[[tf.Operation, tf.Tensor, tf.Tensor], tf.Tensor]] = {
     "MatMul": _dot,
     "GatherV2": lambda _, x, i: tf.gather(x, i, batch_dims=x.shape.rank - 1),
-    "SparseSoftmaxCrossEntropyWithLogits": lambda _, x, y: (
-        tf.nn.sparse_softmax_cross_entropy_with_logits(y, x)
-    ),
+    SPARSE_LOSS: lambda _, x, y: tf.nn.sparse_softmax_cross_entropy_with_logits(y, x),
     "SoftmaxCrossEntropyWithLogits": lambda _, x, y: tf.nn.softmax_cross_entropy_with_logits(y, x),
 }
 
 
 def _on_rows(op: tf.Operation, known: Known) -> Step | None:
     """A reshape that ends such a wrapping."""
-    inner = _source(op.inputs[0], *_ON_ROWS)
-    if inner is None or not (flat := _source(inner.inputs[0], "Reshape")):
+    if (inner := _source(op.inputs[0], "Select", *_ON_ROWS)) is None:
         return None
-    x, other, result = flat.inputs[0], inner.inputs[1], op.outputs[0]
-    if inner.type == "MatMul":
+    loss = _deterministic_loss(inner)
+    kind, operands = (loss.kind, loss.inputs) if loss else (inner.type, inner.inputs)
+    if kind not in _ON_ROWS or not (flat := _source(operands[0], "Reshape")):
+        return None
+    x, other, result = flat.inputs[0], operands[1], op.outputs[0]
+    if kind == "MatMul":
         is_plain = not inner.get_attr("transpose_a") and other.shape.is_fully_defined()
         depth = other.shape[int(inner.get_attr("transpose_b"))]
         fits = is_plain and x.shape[-1:] == [depth] and result.shape.rank == x.shape.rank
     elif flat_other := _source(other, "Reshape"):
         other, rows = flat_other.inputs[0], known.dims(flat.outputs[0])
         fits = len(rows) == 2 and [rows[1].key] == [each.key for each in known.dims(x)[-1:]]
-        fits &= inner.type != "GatherV2" or inner.get_attr("batch_dims") == 1
+        fits &= kind != "GatherV2" or inner.get_attr("batch_dims") == 1
     else:
         return None
     if not fits or (x.shape.rank or 0) < 3 or None in (other.shape.rank, result.shape.rank):
@@ -130,21 +144,21 @@ def _on_rows(op: tf.Operation, known: Known) -> Step | None:
     # The leading sizes are those of an input, and the op itself checks that the inputs agree.
     count = x.shape.rank - 1
     stated = axes.stated_dims(_operands(op, known))[:count]
-    sources = [x] if inner.type == "MatMul" else [x, other]
+    sources = [x] if kind == "MatMul" else [x, other]
     leading = [[each.key for each in known.dims(source)[:count]] for source in sources]
     if [each.key for each in stated] not in leading:
         return None
-    has_last_axis = inner.type in ("MatMul", "GatherV2")
-    other_rank = count + (not inner.type.startswith("Sparse"))
+    has_last_axis = kind in ("MatMul", "GatherV2")
+    other_rank = count + (not kind.startswith("Sparse"))
     if result.shape.rank != count + has_last_axis or sources[-1].shape.rank != other_rank:
         return None
     carried = {axis: axis for axis in range(count)}
     return Step(
         op,
-        f"{inner.type}OnRows",
+        f"{kind}OnRows",
         [x, other],
         [carried, carried if len(sources) == 2 else {}],
-        lambda inputs: [_ON_ROWS[inner.type](inner, *inputs)],
+        lambda inputs: [_ON_ROWS[kind](inner, *inputs)],
     )
 
 
@@ -158,6 +172,8 @@ def step_of(op: tf.Operation, known: Known) -> Step:
     if step:
         return step
     if op.type == "IdentityN" and (step := _silu(op)):
+        return step
+    if step := _deterministic_loss(op):
         return step
     if op.type == "Reshape" and (step := _on_rows(op, known)):
         return step

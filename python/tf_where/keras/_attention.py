@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._attention import api as attention
+from tf_where._padding.attention import Blind
 from tf_where.keras import _masks, _patches
 from tf_where.keras._kind import Kind, Trial, instance_of, sequences, tiny
 from tf_where.keras._masks import Masks
@@ -49,13 +50,13 @@ def _mentions(code: types.CodeType) -> set[str]:
 
 
 def _objects(layer: keras.Layer) -> str | None:
-    # Such code might use the scores, which no longer exist, or compute with the mask.
+    # Such code might use the scores, which no longer exist.
     known = *_base(layer).__mro__, _patches.hub_class(layer, "CachedMultiHeadAttention")
     members = [m for c in type(layer).__mro__ if c not in known for m in vars(c).values()]
     for member in [*members, vars(layer).get("call")]:
         while (code := getattr(member, "__code__", None)) is not None:
-            if used := _mentions(code) & {ATTEND, _MASK}:
-                return f"its own code calls {min(used)}"
+            if ATTEND in _mentions(code):
+                return f"its own code calls {ATTEND}"
             member = getattr(member, "__wrapped__", None)
     if layer.built and tuple(getattr(layer, "_attention_axes", [1])) != (1,):
         return "it attends over other axes than that of one sequence"
@@ -66,8 +67,9 @@ def _objects(layer: keras.Layer) -> str | None:
 
 
 def _collect_masks(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    if not attention.runs_native(tf.float32):
-        return stock(**given)
+    product = stock(**given)
+    if getattr(product, "dtype", None) != tf.bool or not attention.runs_native(tf.float32):
+        return product
     tokens = {
         name: keras.ops.convert_to_tensor(given[name])
         for name in (*_TOKEN_MASKS, "attention_mask")
@@ -84,50 +86,41 @@ def _collect_masks(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> 
         and all(len(each.shape) == 2 for each in tokens.values())
         and (pairs is None or len(pairs.shape) in ranks)
     )
-    if not is_usual or not (tokens or is_causal or window):
-        return stock(**given)
+    if not is_usual or (masks := _masks.to_masks(pairs, is_for_softmax=False)) is None:
+        return product
     parts = [
         tf.expand_dims(tf.expand_dims(tf.cast(each, tf.bool), 1), _TOKEN_MASKS[name])
         for name, each in tokens.items()
     ]
-    if pairs is not None:
-        parts.append(_masks.with_heads(tf.cast(pairs, tf.bool)))
-    return Masks(tuple(parts), is_causal, window and window - 1).as_tensor()
-
-
-def uses_softmax_layer(layer: keras.Layer) -> bool:
-    """Which of Keras's two paths an attention takes. Any other class has only that one."""
-    names = next((each for base, each in _CLASSES.items() if isinstance(layer, base)), None)
-    return names is None or bool(getattr(layer, names.dropout) > 0)
+    masks = Masks((*parts, *masks.parts), is_causal or masks.is_causal, masks.window)
+    return (masks.within(window - 1) if window else masks).noted_on(product)
 
 
 def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     inputs, mask = [given[name] for name in _INPUTS], given.get("attention_mask")
-    training = given.get("training")
-    masks = _masks.to_masks(mask, uses_softmax_layer(layer))
+    training, names = given.get("training"), _CLASSES[_base(layer)]
+    uses_softmax_layer = getattr(layer, names.dropout) > 0  # Keras has two paths.
+    masks = _masks.to_masks(mask, uses_softmax_layer)
     wants_scores = given.get("return_attention_scores") or getattr(
         layer, "_return_attention_scores", False
     )
     if (
         masks is None
-        or not _masks.can_attend(inputs, layer._dropout_layer, training)
+        or not _masks.can_attend(layer, inputs, layer._dropout_layer, training)
         or tuple(getattr(layer, "_attention_axes", [1])) != (1,)
-        or type(layer._softmax) is not keras.layers.Softmax
         or wants_scores
         or layer._flash_attention
     ):
-        if parts := _masks.noted(mask):
-            given |= {"attention_mask": parts.product(*(tf.shape(x)[1] for x in inputs[:2]))}
         return stock(**given)
     result = _masks.attend(
         inputs,
         dataclasses.replace(
             masks, is_causal=masks.is_causal or given.get("use_causal_mask", False)
         ),
-        getattr(layer, _CLASSES[_base(layer)].scale),
-        dropout=layer._dropout_layer if training and uses_softmax_layer(layer) else None,
+        getattr(layer, names.scale),
+        dropout=layer._dropout_layer if training and uses_softmax_layer else None,
         repeats=getattr(layer, "num_repeats", 1),
-        averages=not uses_softmax_layer(layer),
+        blind=Blind.ZEROS if uses_softmax_layer else Blind.MEAN,
     )
     return result, None
 

@@ -38,7 +38,7 @@ def _multiply(
     x: tf.Tensor, kernel: tf.Tensor, bias: Any, name: str = "", transposes: bool = False
 ) -> tf.Tensor:
     bias = None if bias is None else tf.cast(bias, x.dtype)
-    where = current.where if (current := _passes.current()) else None
+    where = current.where if (current := _passes.current.value) else None
     return native.dense.on(x.dtype)(
         x, kernel, bias, where=where, activation=name, transpose_kernel=transposes
     )
@@ -107,7 +107,7 @@ def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
 def _reversed(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """The head of a language model. A tied table is read as it lies, with no transpose."""
     x = given["inputs"]
-    if _passes.current() and not given.get("reverse"):
+    if _passes.current.value and not given.get("reverse"):
         # A layer around this one may have turned Keras's own cast off.
         table = _passes.once(
             (layer, "embeddings"), lambda: tf.cast(layer.embeddings, layer.compute_dtype)
@@ -127,10 +127,11 @@ def _reversed(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
 def _each_step(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """One product for all steps. Keras's own result has no logits behind it."""
     inner, x = layer.layer, given["inputs"]
-    is_plain = _patches.has(inner, "call") and inner.activation.__module__.startswith("keras.")
-    if not is_plain or not isinstance(x, tf.Tensor) or (x.shape.rank or 0) < 3:
+    # Each step has one axis less. Keras's functions work on the last, but a layer may name another.
+    is_known = str(getattr(inner.activation, "__module__", "")).startswith("keras.src.activations")
+    has_steps = isinstance(x, tf.Tensor) and (x.shape.rank or 0) >= 3
+    if not (is_known and has_steps and _patches.has(inner, "call")):
         return stock(**given)
-    # Each step has one axis less, which only a softmax over the last cannot tell.
     return tf.identity(inner.call(x))
 
 
@@ -142,17 +143,24 @@ def _distributes_dense(layer: keras.Layer) -> type | None:
 def _quantized(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """Keras's own product, which is marked so that it can run on the valid tokens alone."""
     args = given.pop("args", ())
-    x, result = args[0] if args else given["inputs"], stock(*args, **given)
+    x = args[0] if args else given["inputs"]
+    is_lookup = isinstance(layer, keras.layers.Embedding) and given.get("reverse") is not True
+    # In float8, a layer keeps the greatest input of all.
+    if is_lookup or layer.quantization_mode == "float8" or not tf.is_symbolic_tensor(x):
+        return stock(*args, **given)
     letters = _parse(layer.equation, layer.bias_axes) if hasattr(layer, "equation") else None
-    count = len(letters[1]) if letters else 1
+    # The layer without its activation, which need not keep the tokens apart.
+    bare, options = object.__new__(type(layer)), {k: v for k, v in given.items() if k != "inputs"}
+    vars(bare).update(vars(layer), activation=None)
 
-    def again(rows: tf.Tensor) -> tf.Tensor:
+    def product(rows: tf.Tensor) -> tf.Tensor:
         with keras.src.backend.common.AutocastScope(layer.compute_dtype):
-            return stock(rows)
+            return type(layer).quantized_call(bare, rows, **options)
 
-    if isinstance(x, tf.Tensor) and layer.activation.__module__.startswith("keras."):
-        steps.mark_as_rowwise(result, x, (x.shape.rank or 0) - count, again)
-    return result
+    result, activation = product(x), getattr(layer, "activation", None)
+    count = (x.shape.rank or 0) - (len(letters[1]) if letters else 1)
+    steps.mark_as_rowwise(result, x, count, product)
+    return result if activation is None else activation(result)
 
 
 def is_quantized(layer: keras.Layer) -> bool:
@@ -160,25 +168,10 @@ def is_quantized(layer: keras.Layer) -> bool:
     return getattr(layer, "quantization_mode", None) is not None
 
 
-def _keeps_no_statistics(layer: keras.Layer) -> type | None:
-    """A quantized layer. One in float8 is left out, as it keeps the greatest input of all."""
-    if not is_quantized(layer) or layer.quantization_mode == "float8":
-        return None
-    if einsum := instance_of(keras.layers.EinsumDense)(layer):
-        return einsum if _parse(layer.equation, layer.bias_axes) else None
-    return instance_of(keras.layers.Dense)(layer)
-
-
-def _plain(base: type) -> Any:
-    return lambda layer: None if _keeps_no_statistics(layer) else instance_of(base)(layer)
-
-
 QUANTIZED = "it is quantized, so its product is Keras's own. Only float weights reach the kernel"
 
 
 def _objects(layer: keras.Layer) -> str | None:
-    if is_quantized(layer):
-        return QUANTIZED
     if hasattr(layer, "equation") and not _parse(layer.equation, layer.bias_axes):
         return f"{layer.equation} is not one product, and one bias, for each token"
     return None
@@ -200,17 +193,16 @@ def _trials(base: Any) -> Iterator[Trial]:
             yield table, lambda layer: layer(sequences(), reverse=True)
 
 
+def _kind(base: type, call: _patches.Override, is_optional: bool = False) -> Kind:
+    """A layer may be quantized at any time."""
+    overrides = {"call": call, "quantized_call": _quantized}
+    modes = "_int8_call", "_int4_call", "_gptq_call", "_awq_call"
+    return Kind("dense", instance_of(base), overrides, _trials, _objects, modes, is_optional)
+
+
 KINDS = [
-    Kind("dense", _plain(keras.layers.Dense), {"call": _dense}, _trials, _objects),
-    Kind("dense", _plain(keras.layers.EinsumDense), {"call": _einsum}, _trials, _objects),
-    Kind("dense", _keeps_no_statistics, {"quantized_call": _quantized}, lambda _: ()),
+    _kind(keras.layers.Dense, _dense),
+    _kind(keras.layers.EinsumDense, _einsum),
     Kind("dense", _distributes_dense, {"call": _each_step}, _trials, is_optional=True),
-    Kind(
-        "dense",
-        instance_of(keras.layers.ReversibleEmbedding),
-        {"call": _reversed},
-        _trials,
-        _objects,
-        is_optional=True,
-    ),
+    _kind(keras.layers.ReversibleEmbedding, _reversed, is_optional=True),
 ]

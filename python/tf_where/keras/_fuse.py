@@ -5,15 +5,15 @@ from typing import Any
 
 import keras
 
-from tf_where.keras import _model, _patches, _report, _self_check, _survey, _table
-from tf_where.keras._kind import Kind
+from tf_where._core import _tf_private
+from tf_where.keras import _model, _patches, _report, _self_check, _survey, _table, _traced
 from tf_where.keras._report import Report
 
 # Where Keras and keras-hub keep a model's traces.
 _TRACES = "train_function", "test_function", "predict_function", "generate_function"
 _OWN_STEP = (
-    "Outputs at padded positions change. fit and evaluate compute what their loss reads, but a "
-    "training step of your own must leave the padding out of its loss."
+    "In predict and in your own tf.function, outputs at padded positions may change. fit, evaluate "
+    "and compute_loss get stock's values. An eager call computes every token."
 )
 
 
@@ -24,13 +24,6 @@ def _paths(function: str, model: object) -> dict[keras.Layer, str]:
     for path, layer in _patches.walk(model):
         paths.setdefault(layer, path)
     return paths
-
-
-def _obstacle(kinds: dict[keras.Layer, Kind]) -> str | None:
-    if (backend := keras.backend.backend()) != "tensorflow":
-        return f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow"
-    classes = dict.fromkeys((kind.trials, kind.matches(layer)) for layer, kind in kinds.items())
-    return next(filter(None, (_self_check.problem(*each) for each in classes)), None)
 
 
 def _try_survey(model: keras.Layer, sample: Any) -> tuple[_survey.Survey | None, str | None]:
@@ -54,9 +47,9 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
 
     Args:
         model: A Keras 3 model or layer, compiled or not.
-        skip_padding: Whether to leave out each padded token that nothing reads. The outputs at
-            padded positions then become zero, or what a last softmax or sigmoid makes of zeros.
-            The loss, the metrics and the weights of `fit` stay the same.
+        skip_padding: Whether to leave out each padded token that nothing reads. In a graph,
+            the outputs at padded positions may then be zero, or what a last softmax or sigmoid
+            makes of zeros. `fit`, `evaluate` and `compute_loss` stay the same.
         sample: One batch of inputs, for a model that does not say what it takes, such as a
             subclassed one. It builds the model, and lets the report tell what runs.
 
@@ -77,23 +70,32 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
             model(keras.tree.map_structure(keras.ops.convert_to_tensor, sample))
         paths = _paths("fuse", model)
     kinds = _table.matches(list(paths))
-    if obstacle := _obstacle(kinds):
+    if (backend := keras.backend.backend()) != "tensorflow":
+        obstacle = f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow"
         warnings.warn(f"tf_where: fuse changed nothing. {obstacle}.", RuntimeWarning, stacklevel=2)
         names = [paths[each] for each in _report.outside_attention(paths, kinds) if each in kinds]
         return Report(skipped=dict.fromkeys(names, obstacle), summary=["Nothing is fused."])
+    failed, of_steps = _self_check.of_layers(kinds), _self_check.of_steps()
+    missed = [problem for layer, problem in failed.items() if not kinds[layer].is_optional]
+    for problem in filter(None, dict.fromkeys([*missed, of_steps])):
+        warnings.warn(f"tf_where: {problem}, so that is left out.", RuntimeWarning, stacklevel=2)
     skipped_before = [path for layer, path in paths.items() if _model.skips_padding(layer)]
     unfuse(model)
-    objections = _table.install(kinds)
+    objections = _table.install(kinds, failed)
     survey, doubt = _try_survey(model, sample)
-    _model.install(model, skip_padding)
+    skip_padding = skip_padding and not of_steps
+    _model.install(model, skip_padding, rewrites=not of_steps)
 
-    report = _report.describe(paths, kinds, objections, survey, skip_padding)
+    report = _report.describe(paths, kinds, objections, survey, skip_padding, not of_steps)
+    if of_steps:
+        report.leave_out(paths[model], f"it computes its padding and its logits. {of_steps}")
     if not model.built:
         reason = "it is not built, so layers that it makes later are not fused. Pass sample="
         report.leave_out(paths[model], reason)
     elif doubt and skip_padding:
         report.leave_out(paths[model], f"which layers skip their padding is not known, as {doubt}")
     if skip_padding:
+        _tf_private.retrace_functions_when(_traced.is_scored)
         report.summary.append(_OWN_STEP)
     for path in () if skip_padding else skipped_before:
         report.summary.append(

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_where._padding.attention import Blind
 from tf_where.keras import _masks, _passes, _patches
 from tf_where.keras._attention import ATTEND
 from tf_where.keras._kind import TOKENS, WIDTH, Kind, Trial, from_hub, sequences, tiny
@@ -41,15 +42,6 @@ def _part(layer: keras.Layer, *names: str) -> Any:
     return next((getattr(layer, each) for each in names if hasattr(layer, each)), None)
 
 
-def _as_stock(given: dict[str, Any], name: str, queries: Any, keys: Any) -> dict[str, Any]:
-    """The arguments, with the whole mask that the layer's own code takes."""
-    if parts := _masks.noted(given.get(name)):
-        lengths = tf.shape(queries)[1], tf.shape(keys)[1]
-        whole = tf.squeeze(parts.product(*lengths), 1)
-        return given | {name: tf.broadcast_to(whole, [tf.shape(queries)[0], *lengths])}
-    return given
-
-
 def _windowed(layer: keras.Layer, given: dict[str, Any]) -> Masks | None:
     """The masks, with the window that some families add inside their attention."""
     mask, index = given.get("attention_mask"), given.get("cache_update_index")
@@ -71,8 +63,9 @@ def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     dropout = _part(layer, "dropout_layer" if is_gemma else "_attn_dropout_layer")
     training = given.get("training")
     training = _patches.is_training() if training is None else training
-    if not _masks.can_attend(inputs, dropout, training) or not (masks := _windowed(layer, given)):
-        return stock(**_as_stock(given, "attention_mask", *inputs[:2]))
+    can_attend = _masks.can_attend(layer, inputs, dropout, training)
+    if not can_attend or not (masks := _windowed(layer, given)):
+        return stock(**given)
     if is_gemma:
         has_own_depth = layer.query_head_dim_normalize
         scale = (
@@ -109,8 +102,8 @@ def _call_with_alibi(layer: keras.Layer, stock: Method, given: dict[str, Any]) -
     *projections, output = (_part(layer, each, f"_{each}") for each in names)
     dropout, training = _part(layer, "_dropout_layer", "attention_dropout"), _patches.is_training()
     masks = _masks.to_masks(given.get("attention_mask"))
-    if _has_cache(given) or not masks or not _masks.can_attend([x[None]], dropout, training):
-        return stock(**_as_stock(given, "attention_mask", x, x))
+    if _has_cache(given) or not masks or not _masks.can_attend(layer, [x[None]], dropout, training):
+        return stock(**given)
     if is_falcon := "alibi" in given:
         bias = given["alibi"] * layer.inv_norm_factor
     else:
@@ -134,7 +127,7 @@ def _t5_bias(layer: keras.Layer, mask: Any, queries: Any, keys: Any) -> tf.Tenso
     masks = _masks.noted(mask)
     if masks is None:
         masks = Masks(() if mask is None else (_masks.with_heads(tf.cast(mask, tf.bool)),))
-    bias, step = None, _passes.current()
+    bias, step = None, _passes.current.value
     if layer.use_relative_attention_bias and isinstance(step, _passes.Step):
         keys = step.length + 1
         bias = layer.compute_bias(queries, keys, step.position)
@@ -142,8 +135,8 @@ def _t5_bias(layer: keras.Layer, mask: Any, queries: Any, keys: Any) -> tf.Tenso
         bias = layer.compute_bias(queries, keys)
     shape = [1, layer.num_heads, queries, keys]
     total = tf.zeros(shape, layer.compute_dtype) if bias is None else tf.identity(bias)
-    if (allowed := masks.product(queries, keys)) is not None:
-        total += (1 - tf.cast(allowed, total.dtype)) * tf.cast(-1e9, total.dtype)
+    if mask is not None:
+        total += (1 - tf.cast(mask[:, None], total.dtype)) * tf.cast(-1e9, total.dtype)
     setattr(total, _NOTE, (bias, masks))
     return total
 
@@ -154,9 +147,9 @@ def _call_t5(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     training = _patches.is_training() if training is None else training
     # T5 turns a fraction into a bias.
     is_usual = mask is None or (isinstance(mask, tf.Tensor) and not mask.dtype.is_floating)
-    can_attend = _masks.can_attend([x[None], other[None]], layer.dropout_layer, training)
+    can_attend = _masks.can_attend(layer, [x[None], other[None]], layer.dropout_layer, training)
     if _has_cache(given) or not is_usual or not can_attend:
-        return stock(**_as_stock(given, "mask", x, other))
+        return stock(**given)
     if (total := given.get("position_bias")) is None:
         total = _t5_bias(layer, mask, keras.ops.shape(x)[1], keras.ops.shape(other)[1])
     bias, masks = getattr(total, _NOTE, (total, Masks()))
@@ -167,7 +160,7 @@ def _call_t5(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         1.0,
         dropout=layer.dropout_layer if training else None,
         bias=bias,
-        averages=True,
+        blind=Blind.ROUNDED,
     )
     return layer.output_projector(_with_last(result, layer.inner_dim)), total, None
 

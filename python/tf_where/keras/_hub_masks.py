@@ -1,4 +1,4 @@
-"""Keeps keras-hub's decoder blocks from building their causal masks."""
+"""Notes the parts of the causal masks that keras-hub's decoder blocks build."""
 
 import dataclasses
 import importlib
@@ -10,19 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._attention import api as attention
-from tf_where.keras import _attention, _masks, _patches
+from tf_where.keras import _masks
 from tf_where.keras._hub_attention import SMALL
 from tf_where.keras._kind import TOKENS, Kind, Trial, from_hub, sequences, tiny
 from tf_where.keras._patches import Method
-
-_SELF_ATTENTIONS = "_self_attention_layer", "attention", "attention_layer", "self_attention"
-
-
-def _inner(block: keras.Layer) -> keras.Layer | None:
-    """The block's self-attention, if that looks for the parts of a mask."""
-    layer = next((getattr(block, each) for each in _SELF_ATTENTIONS if hasattr(block, each)), None)
-    is_fused = layer and any(_patches.has(layer, name) for name in (_attention.ATTEND, "call"))
-    return layer if is_fused and attention.runs_native(tf.float32) else None
 
 
 def _is_causal_alone(block: keras.Layer, given: dict[str, Any]) -> bool:
@@ -34,8 +25,9 @@ def _is_causal_alone(block: keras.Layer, given: dict[str, Any]) -> bool:
 
 
 def _collect_masks(block: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    if (inner := _inner(block)) is None or not _is_causal_alone(block, given):
-        return stock(**given)
+    product = stock(**given)
+    if not attention.runs_native(tf.float32) or not _is_causal_alone(block, given):
+        return product
     if "hidden_states" in given:  # T5 has merged its masks before.
         masks = _masks.to_masks(given["attention_mask"], is_for_softmax=False)
     else:
@@ -45,12 +37,12 @@ def _collect_masks(block: keras.Layer, stock: Method, given: dict[str, Any]) -> 
             given.get("decoder_padding_mask", given.get("padding_mask")),
             given.get("decoder_attention_mask"),
         )
-        masks = _masks.to_masks(merged, _attention.uses_softmax_layer(inner))
+        masks = _masks.to_masks(merged)
     if masks is None:
-        return stock(**given)
+        return product
     if (window := getattr(block, "sliding_window", None)) is not None:
         masks = masks.within(window - 1)
-    return dataclasses.replace(masks, is_causal=True).as_tensor()
+    return dataclasses.replace(masks, is_causal=True).noted_on(product)
 
 
 def _trials(base: Any) -> Iterator[Trial]:

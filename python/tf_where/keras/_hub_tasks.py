@@ -18,7 +18,6 @@ from tf_where.keras._kind import Kind, Trial, from_hub, tiny
 from tf_where.keras._patches import Method
 
 STEP, _ANGLES = "generate_step", "_compute_cos_sin_embedding"
-_LIBRARIES = "keras.", "keras_hub."
 # Our step takes the place of these, and so would miss a change to them.
 _REPLACED = "call_with_cache", "call_decoder_with_cache", "_build_cache", "_initialize_cache"
 _task = from_hub(*FAMILIES)
@@ -28,7 +27,7 @@ _rotary = from_hub("Phi3SuScaledRotaryEmbedding", "RotaryEmbedding")
 
 def _angles(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """The cosines and sines for the positions of a pass, once for all its blocks."""
-    current, x = _passes.current(), given["inputs"]
+    current, x = _passes.current.value, given["inputs"]
     if not isinstance(current, _passes.Prompt):
         return stock(**given)
     key = repr((type(layer), layer.get_config() | {"name": ""}, x.shape.rank, x.shape[-1]))
@@ -49,8 +48,11 @@ def obstacle(task: keras.Layer) -> str | None:
     """
     if own := _patches.own_method(task, _task(task) or type(task), *_REPLACED):
         return own
+    base = _task(task)
+    if base and len(FAMILIES[base.__name__](task).blocks) != task.backbone.num_layers:
+        return "its num_layers is not the number of its blocks"
     for layer in _patches.layers_of(task.backbone)[1:]:
-        is_ours = type(layer).__module__.startswith(_LIBRARIES)
+        is_ours = _patches.is_library(type(layer).__module__)
         if not is_ours or _patches.own_method(layer, type(layer), *_OF_LAYERS):
             return f"{layer.name} has code of its own, which may count on the cache"
         if _rotary(layer) and not _patches.has(layer, _ANGLES):
@@ -64,11 +66,24 @@ def obstacle(task: keras.Layer) -> str | None:
     return None
 
 
+def _within_the_positions(task: keras.Layer, inputs: dict[str, Any]) -> dict[str, Any]:
+    """The inputs, after a check that a table of positions is as long as they are."""
+    layers = _patches.layers_of(task.backbone)
+    most = [x.sequence_length for x in layers if _patches.hub_class(x, "PositionEmbedding")]
+    message = "generate: max_length is more than the model has positions for. The two are"
+    inputs = dict(inputs)
+    for name in [each for each in inputs if each.endswith("token_ids")] if most else ():
+        length = keras.ops.shape(ids := tf.convert_to_tensor(inputs[name]))[1]
+        inputs[name] = _checks.ensure(length <= max(most), message, ids, length, max(most))
+    return inputs
+
+
 @_tf_private.skip_autograph
 def _generate(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     base = _task(task)
     assert base is not None
-    decoder, inputs = FAMILIES[base.__name__](task), given["inputs"]
+    decoder = FAMILIES[base.__name__](task)
+    inputs = given["inputs"] = _within_the_positions(task, given["inputs"])
     stops = given.get(
         "stop_token_ids", inspect.signature(stock).parameters["stop_token_ids"].default
     )

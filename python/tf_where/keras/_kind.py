@@ -48,9 +48,13 @@ class Kind:
         return _patches.own_method(layer, base, *names) or self.objects(layer)
 
     def install(self, layer: keras.Layer) -> None:
-        """Overrides the methods of a layer that has no objection."""
+        """Overrides a layer's methods. Each call asks anew, since settings and hooks may come."""
+
+        def holds() -> bool:
+            return self.matches(layer) is not None and self.objection(layer) is None
+
         for name, override in self.overrides.items():
-            _patches.install(layer, name, override)
+            _patches.install(layer, name, override, holds)
 
 
 def instance_of(base: type) -> Callable[[keras.Layer], type | None]:

@@ -1,7 +1,10 @@
-"""The parts of an attention mask, which travel in place of their `[batch, T, S]` product."""
+"""The parts of an attention mask, which the kernel takes in place of their `[batch, T, S]` product.
+
+Keras always gets that product, with a note of its parts. Code that changes the mask makes a new
+tensor with no note. If nothing but the kernel's call reads it, a graph never computes it.
+"""
 
 import dataclasses
-import functools
 from typing import Any
 
 import keras
@@ -11,7 +14,8 @@ import tensorflow as tf
 from tf_where._attention import api
 from tf_where._attention.problem import Problem
 from tf_where._padding import attention
-from tf_where.keras import _passes
+from tf_where._padding.attention import Blind
+from tf_where.keras import _passes, _patches
 
 _NOTE = "_tf_where_masks"
 
@@ -30,33 +34,20 @@ class Masks:
     is_causal: bool = False
     window: int | None = None
 
-    def product(self, queries: Any, keys: Any) -> tf.Tensor | None:
-        """The one mask that Keras's own attention takes, for sequences of these lengths."""
-        parts = list(self.parts)
-        if self.is_causal or self.window is not None:
-            ahead = (tf.range(keys) - tf.range(queries)[:, None])[None, None]
-            parts += [ahead <= 0] if self.is_causal else []
-            parts += [tf.abs(ahead) <= self.window] if self.window is not None else []
-        return functools.reduce(tf.logical_and, parts) if parts else None
-
     def within(self, window: int) -> "Masks":
         """With one more limit on the distance."""
         own = window if self.window is None else self.window
         return dataclasses.replace(self, window=min(own, window))
 
-    def as_tensor(self) -> tf.Tensor:
-        """A small mask that allows at least as much, with a note that `noted` finds.
-
-        Hand it only to a layer that is known to look for the note.
-        """
-        first = tf.squeeze(self.parts[0], 1) if self.parts and self.parts[0].shape[1] == 1 else None
-        tensor = tf.cast(tf.ones([1, 1, 1], tf.bool) if first is None else first, tf.int32)
+    def noted_on(self, product: tf.Tensor) -> tf.Tensor:
+        """A copy of the mask that allows just what these parts do, with a note for `noted`."""
+        tensor = tf.identity(product)
         setattr(tensor, _NOTE, self)
         return tensor
 
 
 def noted(mask: Any) -> Masks | None:
-    """The parts, if the mask comes from `as_tensor`."""
+    """The parts, if the mask comes from `noted_on`."""
     return getattr(mask, _NOTE, None)
 
 
@@ -84,15 +75,26 @@ def to_masks(mask: Any, is_for_softmax: bool = True) -> Masks | None:
     return Masks((with_heads(mask),))
 
 
-def can_attend(inputs: list[Any], dropout: Any = None, training: Any = None) -> bool:
-    """Whether the kernel can take a query, a key and a value, here and now."""
+def _is_plain(part: Any) -> bool:
+    """Whether the kernel may take the place of an attention's softmax or dropout layer."""
+    kind = type(part)
+    if kind not in (keras.layers.Softmax, keras.layers.Dropout) or part.activity_regularizer:
+        return False
+    is_usual = getattr(part, "noise_shape", None) is None
+    is_usual &= np.ravel(getattr(part, "axis", -1)).tolist() in ([-1], [3])
+    return is_usual and not _patches.own_method(part, kind, "call")
+
+
+def can_attend(layer: keras.Layer, inputs: list[Any], dropout: Any, training: Any) -> bool:
+    """Whether the kernel can take an attention's query, key and value, here and now."""
     if not all(isinstance(each, tf.Tensor) and each.shape.rank == 4 for each in inputs):
         return False
-    if dropout is not None:
-        if type(dropout) is not keras.layers.Dropout or not isinstance(training, bool | None):
-            return False
-        if training and np.float32(dropout.rate) >= 1:
-            return False
+    parts = dropout, getattr(layer, "_softmax", getattr(layer, "softmax", None))
+    if not all(_is_plain(each) for each in parts if each is not None):
+        return False
+    is_known = isinstance(training, bool | None)
+    if dropout is not None and (not is_known or (training and np.float32(dropout.rate) >= 1)):
+        return False
     # Our stock form is no faster than Keras's own.
     return len({each.dtype for each in inputs}) == 1 and api.runs_native(inputs[0].dtype)
 
@@ -118,7 +120,7 @@ def attend(
     bias: tf.Tensor | None = None,
     soft_cap: float | None = None,
     repeats: int = 1,
-    averages: bool = False,
+    blind: Blind = Blind.ZEROS,
 ) -> tf.Tensor:
     """Attention on the kernel, for inputs that `can_attend`.
 
@@ -130,12 +132,12 @@ def attend(
         bias: Of rank 4.
         soft_cap: As in `dot_product_attention`.
         repeats: How often the layer has just repeated each head of the keys and values.
-        averages: Whether a query that sees nothing gets the mean of all values, and not zeros.
+        blind: What a query gets that sees nothing.
     """
     query, *pair = inputs
     sources = [_before_repeat(each, repeats) for each in pair]
     key, value = sources if sources[0].shape[2] == sources[1].shape[2] else pair
-    if (current := _passes.current()) and repeats > 1 and key is pair[0]:
+    if (current := _passes.current.value) and repeats > 1 and key is pair[0]:
         key, value = (each[:, :, ::repeats] for each in pair)
     rate = 0.0 if dropout is None else float(np.float32(dropout.rate))
     seeds = dropout.seed_generator.next() if dropout and rate else [0, 0]
@@ -155,6 +157,4 @@ def attend(
         rate,
         float(np.float32(soft_cap or 0)),
     )
-    if current:
-        return current.attend(problem, averages)
-    return attention.attend(problem, averages and bool(masks.parts or masks.window is not None))
+    return (current.attend if current else attention.attend)(problem, blind)

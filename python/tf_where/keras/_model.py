@@ -1,8 +1,6 @@
 """Overrides methods of the model that was handed to `fuse`."""
 
 import contextlib
-import functools
-import traceback
 import warnings
 import weakref
 from typing import Any
@@ -11,57 +9,50 @@ import keras
 import tensorflow as tf
 
 from tf_where._core._backend import portable
-from tf_where._padding.api import warn_of
-from tf_where.keras import _eager, _patches, _traced
+from tf_where._padding import api as padding
+from tf_where.keras import _patches, _traced
 from tf_where.keras._patches import Method
 
-# They write files for runtimes that cannot load our ops.
-_CONVERTERS = (
-    "tensorflow.lite.",
-    "tf2onnx.",
-    "openvino.",
-    *(f"keras.src.export.{each}" for each in ("litert", "onnx", "openvino")),
-)
 _skipping: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 
 
 def _for_converters(stock: Method, *args: Any, **kwargs: Any) -> Any:
-    frames = () if tf.executing_eagerly() else traceback.walk_stack(None)
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
-    is_converting = any(each.startswith(_CONVERTERS) for each in modules)
+    callers = () if tf.executing_eagerly() else _traced.callers()
+    is_converting = any(module.startswith(_traced.CONVERTERS) for module, _ in callers)
     with portable() if is_converting else contextlib.nullcontext():
         return stock(*args, **kwargs)
+
+
+def _record() -> padding.Skipping | None:
+    """None for an eager call, which runs the layers' Python code as it stands, on all tokens."""
+    is_plain = tf.executing_eagerly() or _traced.outermost.value is not None
+    return None if is_plain else padding.current(_traced.is_scored)
 
 
 class _Overrides:
     """Those of one model."""
 
-    def __init__(self, model: keras.Layer, skips_padding: bool) -> None:
-        self._model, self._skips_padding = model, skips_padding
-        self._eager, self._has_warned = _eager.Eager(model), False
+    def __init__(self, model: keras.Layer) -> None:
+        self._model, self._has_warned = model, False
 
     def call(self, stock: Method, *args: Any, **kwargs: Any) -> Any:
         """The model's `call`."""
-        run = functools.partial(stock, *args, **kwargs)
-        if _traced.is_inside():
-            return run()
-        if tf.executing_eagerly():
-            return self._eager(stock, args, kwargs) if self._skips_padding else run()
-        has_loss = getattr(self._model, "compiled", False)
-        if not self._skips_padding:
-            return _traced.watched(run) if has_loss else run()
-        call = _traced.Call(self._model, run, has_loss)
-        try:
-            return call.without_padding()
-        except Exception as error:
-            warn_of(error)
-            return call.results
+        if (skipping := _record()) is None:
+            return stock(*args, **kwargs)
+        with skipping.calling() as start:
+            with _traced.outermost.of(self._model):
+                returned = stock(*args, **kwargs)
+            if not skips_padding(self._model):
+                return returned
+            try:
+                return _traced.Results(self._model, returned).without_padding(skipping, start)
+            except Exception as error:
+                padding.warn_of(error)
+                return returned
 
     def score(self, stock: Method, *args: Any, **kwargs: Any) -> Any:
         """`compute_loss` and `compute_metrics`, which get stock's values wherever they read."""
-        if tf.executing_eagerly():
-            args, kwargs = keras.tree.map_structure(_eager.whole, (args, kwargs))
-        if tf.executing_eagerly() or not (skipping := _traced.skipping_behind((args, kwargs))):
+        if (skipping := _record()) is None:
             return stock(*args, **kwargs)
         result, reads_all = skipping.follow(lambda: stock(*args, **kwargs))
         if reads_all and not self._has_warned:
@@ -77,12 +68,13 @@ class _Overrides:
         return result
 
 
-def install(model: keras.Layer, skips_padding: bool) -> None:
-    """For a model that has no overrides of this kind yet."""
-    overrides = _Overrides(model, skips_padding)
-    _patches.wrap(model, "call", overrides.call)
+def install(model: keras.Layer, skips_padding: bool, rewrites: bool = True) -> None:
+    """For a model that has no overrides of this kind yet. `rewrites` is about its graphs."""
+    overrides = _Overrides(model)
+    if rewrites:
+        _patches.wrap(model, "call", overrides.call)
     _patches.wrap(model, "call", _for_converters)
-    for name in "compute_loss", "compute_metrics":
+    for name in ("compute_loss", "compute_metrics") if rewrites else ():
         if hasattr(model, name):
             _patches.wrap(model, name, overrides.score)
     if skips_padding:

@@ -65,6 +65,8 @@ def _may_be_rms_norm(layer: keras.Layer) -> type | None:
 
 
 def _find_formula(layer: keras.Layer) -> str | None:
+    if layer in _adds_one:
+        return None
     if not layer.built:
         return "it is not built. Call the model once before fuse"
     rng, epsilon = np.random.default_rng(0), _epsilon(layer)

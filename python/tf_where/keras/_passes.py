@@ -1,13 +1,11 @@
 """One pass of generation through a stack of blocks, as the fused layers inside it see it.
 
 The blocks are called as in training, with no cache. Their products, their rotary embeddings and
-their attention ask `current()` which tokens to compute, where those stand, and what came before.
+their attention ask `current` which tokens to compute, where those stand, and what came before.
 """
 
-import contextlib
 import dataclasses
-import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import keras
@@ -15,8 +13,10 @@ import tensorflow as tf
 
 from tf_where._attention.problem import Problem
 from tf_where._core import _shapes, _tf_private
+from tf_where._core._scopes import Scope
 from tf_where._core._types import Size
 from tf_where._padding import attention
+from tf_where._padding.attention import Blind
 
 _T = TypeVar("_T")
 # Keys and values, each `[batch, length, kv_heads, depth]`.
@@ -54,9 +54,9 @@ class Pass:
         result: _T = self.kept[key]
         return result
 
-    def attend(self, problem: Problem, averages: bool) -> tf.Tensor:
+    def attend(self, problem: Problem, blind: Blind) -> tf.Tensor:
         """Takes the place of each attention."""
-        return attention.attend(problem, averages and bool(problem.masks), self.where)
+        return attention.attend(problem, blind, self.where)
 
 
 @dataclasses.dataclass(eq=False)
@@ -76,10 +76,10 @@ class Prompt(Pass):
     shared: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False)
     _crossed: int = dataclasses.field(default=0, init=False)
 
-    def attend(self, problem: Problem, averages: bool) -> tf.Tensor:
+    def attend(self, problem: Problem, blind: Blind) -> tf.Tensor:
         if problem.right != 0:
-            return self._across(problem, averages)
-        return super().attend(self._cached(problem), averages)
+            return self._across(problem, blind)
+        return super().attend(self._cached(problem), blind)
 
     def require_all_of(self, blocks: int) -> None:
         """Raises unless each block has attended here."""
@@ -98,7 +98,7 @@ class Prompt(Pass):
         cache.set_shape([each if isinstance(each, int) else None for each in sides])
         return _written(tf.bitcast(cache, rows.dtype), 0, rows)
 
-    def _across(self, problem: Problem, averages: bool) -> tf.Tensor:
+    def _across(self, problem: Problem, blind: Blind) -> tf.Tensor:
         """The beams of a row become its queries, so that its keys are never repeated."""
         if self.encoded is None or self._crossed == len(self.encoded.pairs):
             raise NotOnTheKernelError
@@ -112,7 +112,7 @@ class Prompt(Pass):
             masks=[self.encoded.mask[:, None, None]],
         )
         where = None if self.where is None else _shapes.reshape(self.where, [batch, -1])
-        result = attention.attend(problem, averages, where)
+        result = attention.attend(problem, blind, where)
         return _shapes.reshape(result, [*_shapes.sides_of(query)[:3], value.shape[3]])
 
 
@@ -162,28 +162,10 @@ def _written(cache: tf.Tensor, place: Size, rows: tf.Tensor) -> tf.Tensor:
     )
 
 
-class _Thread(threading.local):
-    current: Pass | None = None
-
-
-_thread = _Thread()
-
-
-def current() -> Pass | None:
-    """The pass that this thread is in, if any."""
-    return _thread.current
-
-
-@contextlib.contextmanager
-def inside(one: Pass) -> Iterator[None]:
-    """Fused layers that are called in the block belong to this pass."""
-    before, _thread.current = _thread.current, one
-    try:
-        yield
-    finally:
-        _thread.current = before
+# Fused layers that are called in a block of this belong to its pass.
+current = Scope[Pass]()
 
 
 def once(key: Hashable, make: Callable[[], _T]) -> _T:
     """`Pass.once`, or outside any pass just the value."""
-    return make() if _thread.current is None else _thread.current.once(key, make)
+    return make() if current.value is None else current.value.once(key, make)

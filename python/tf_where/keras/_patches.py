@@ -20,11 +20,13 @@ class _Patch:
         # Keras reads the name and the signature of a method.
         functools.update_wrapper(self, getattr(layer, name), updated=())
         self.replaced = vars(layer).get(name)
-        self._run = functools.partial(wrapper, getattr(layer, name))
+        self._layer, self._name, self._wrapper = layer, name, wrapper
 
     @_tf_private.skip_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(*args, **kwargs)
+        # The class may have been given another method since.
+        stock = self.replaced or getattr(type(self._layer), self._name).__get__(self._layer)
+        return self._wrapper(stock, *args, **kwargs)
 
 
 def wrap(layer: keras.Layer, name: str, wrapper: Method) -> None:
@@ -35,12 +37,14 @@ def wrap(layer: keras.Layer, name: str, wrapper: Method) -> None:
     vars(layer)[name] = _Patch(layer, name, wrapper)
 
 
-def install(layer: keras.Layer, name: str, override: Override) -> None:
-    """Overrides a method whose arguments all have names."""
+def install(layer: keras.Layer, name: str, override: Override, holds: Callable[[], bool]) -> None:
+    """Overrides a method whose arguments all have names, in each call in which `holds()`."""
     signature = inspect.signature(getattr(layer, name))
     rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), "")
 
     def by_name(stock: Method, *args: Any, **kwargs: Any) -> Any:
+        if not holds():
+            return stock(*args, **kwargs)
         named = signature.bind(*args, **kwargs).arguments
         return override(layer, stock, {**named.pop(rest, {}), **named})
 
@@ -60,11 +64,21 @@ def _users(layer: keras.Layer, name: str) -> object:
     return found
 
 
+def is_library(module: str | None) -> bool:
+    """Whether a module of this name is part of Keras or keras-hub."""
+    return str(module).startswith(("keras.", "keras_hub."))
+
+
 def own_method(layer: keras.Layer, base: type, *names: str) -> str | None:
-    """An objection, if the layer has replaced one of these methods of `base`."""
+    """An objection, if one of these methods of `base` has been replaced, even on that class."""
     for name in names:
-        is_inherited = getattr(type(layer), name, None) is getattr(base, name, None)
-        if _users(layer, name) is not None or not is_inherited:
+        method = getattr(type(layer), name, None)
+        is_stock = method is None or is_library(getattr(method, "__globals__", {}).get("__name__"))
+        if (
+            _users(layer, name) is not None
+            or method is not getattr(base, name, None)
+            or not is_stock
+        ):
             return f"it has its own {name}"
     return None
 
@@ -96,17 +110,23 @@ def layers_of(model: keras.Layer) -> list[keras.Layer]:
 @contextlib.contextmanager
 def unchanged(model: keras.Layer) -> Iterator[None]:
     """Takes back what a trial trace leaves on the built layers, such as tensors and losses."""
-    saved = [(vars(each), dict(vars(each))) for each in layers_of(model) if each.built]
-    lists = [(v, list(v)) for _, own in saved for v in own.values() if isinstance(v, list)]
+    saved: dict[int, tuple[Any, Any]] = {}
+    stack = [vars(each) for each in layers_of(model) if each.built]
+    while stack:
+        if isinstance(each := stack.pop(), dict | list) and id(each) not in saved:
+            saved[id(each)] = each, dict(each) if isinstance(each, dict) else list(each)
+            stack += each.values() if isinstance(each, dict) else each
     try:
         yield
     finally:
-        for attributes, before in saved:
-            attributes.clear()
-            attributes.update(before)
-        for items, before_items in lists:
-            if len(items) != len(before_items):
-                items[:] = before_items
+        # Keras copies a list or a dict that is put into another, so only what differs is put back.
+        for each, before in saved.values():
+            if isinstance(each, dict):
+                for key in each.keys() - before.keys():
+                    del each[key]
+                each.update({k: v for k, v in before.items() if k not in each or each[k] is not v})
+            elif list(map(id, each)) != list(map(id, before)):
+                each[:] = before
 
 
 def hub_class(layer: keras.Layer, *names: str) -> type | None:

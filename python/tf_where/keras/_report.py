@@ -152,6 +152,7 @@ def describe(
     objections: dict[keras.Layer, str],
     survey: Survey | None,
     skips_padding: bool,
+    fuses_loss: bool,
 ) -> Report:
     """The report on a model, which is the first of `paths`. With no survey, it is the table's."""
     model, report = next(iter(paths)), Report()
@@ -184,6 +185,6 @@ def describe(
         report.summary.append(
             f"Of the work with weights, {shares[0]:.0%} is on the kernels{skipping}."
         )
-    if survey.classes() >= _MANY_CLASSES and hasattr(model, "compute_loss"):
+    if fuses_loss and survey.classes() >= _MANY_CLASSES and hasattr(model, "compute_loss"):
         _add_head(report, model, survey.classes())
     return report

@@ -11,36 +11,97 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where.keras import _patches, _table
-from tf_where.keras._kind import Trial
+from tf_where.keras import _model, _patches, _table
+from tf_where.keras._kind import TOKENS, WIDTH, Kind, Trial
+
+
+def _randomize(layer: keras.Layer) -> None:
+    """The initial weights would hide a fault."""
+    rng = np.random.default_rng(0)
+    for weight in layer.trainable_weights:
+        weight.assign(rng.normal(0, 0.4, weight.shape))
 
 
 def _compare(trials: Iterable[Trial]) -> None:
-    rng = np.random.default_rng(0)
-    with tf.device("CPU:0"):
-        for layer, call in trials:
-            call(layer)
-            for weight in layer.trainable_weights:  # The initial ones would hide a fault.
-                weight.assign(rng.normal(0, 0.4, weight.shape))
-            wanted = call(layer)
-            _table.install(_table.matches(_patches.layers_of(layer)))
-            np.testing.assert_allclose(call(layer), wanted, 1e-3, 1e-3)
+    for layer, call in trials:
+        call(layer)
+        _randomize(layer)
+        wanted = call(layer)
+        _table.install(_table.matches(_patches.layers_of(layer)), {})
+        np.testing.assert_allclose(call(layer), wanted, 1e-3, 1e-3)
 
 
-@functools.cache
-def problem(trials: Callable[[Any], Iterable[Trial]], base: type) -> str | None:
-    """Why layers of this class of Keras's or keras-hub's cannot be fused, or None."""
-    state = random.getstate()  # New layers draw their seeds from it.
+class _Tagger(keras.Model):
+    def __init__(self) -> None:
+        super().__init__(name="trial")
+        self.table, self.head = (
+            keras.layers.Embedding(2, WIDTH, mask_zero=True),
+            keras.layers.Dense(3),
+        )
+
+    def call(self, ids: tf.Tensor) -> tf.Tensor:
+        return self.head(self.table(ids))
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """With a reader of the padding that is no loss."""
+        return {"total": tf.reduce_sum(self(data[0])), **super().train_step(data)}
+
+
+def _compare_steps() -> None:
+    """A traced step of the fused model, against an eager one of the stock model."""
+    ids, figures = TOKENS.astype(np.int32), []
+    for fuses in False, True:
+        model, loss = _Tagger(), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model(ids)
+        _randomize(model)
+        model.compile(
+            "sgd", loss, weighted_metrics=["accuracy"], run_eagerly=not fuses, jit_compile=False
+        )
+        if fuses:
+            kinds = _table.matches(_patches.layers_of(model))
+            _table.install(kinds, of_layers(kinds))
+            _model.install(model, skips_padding=True)
+        logs = model.train_on_batch(ids, ids[::-1], np.float32(ids + 1), return_dict=True)
+        figures.append(np.hstack([*logs.values(), *map(np.ravel, model.get_weights())]))
+    np.testing.assert_allclose(figures[1], figures[0], 1e-3, 1e-4)
+
+
+def _problem(name: str, compare: Callable[[], None]) -> str | None:
+    def run() -> None:
+        keras.config.set_dtype_policy("float32")
+        with tf.device("CPU:0"):
+            compare()
+
+    # New layers draw their seeds from `random`. Some compute in `floatx`, whatever their dtype is.
+    state, floatx = random.getstate(), keras.config.floatx()
+    keras.config.set_floatx("float32")
     try:
         # A new thread is outside any scope of TensorFlow's or Keras's.
         with concurrent.futures.ThreadPoolExecutor(1) as pool, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            pool.submit(lambda: _compare(trials(base))).result()
+            pool.submit(run).result()
     except Exception as error:
-        found = (
-            "gave other values" if isinstance(error, AssertionError) else f"raised {error!r:.200}"
-        )
-        return f"Keras {keras.__version__} has changed inside: a trial of {base.__name__} {found}"
+        is_wrong = isinstance(error, AssertionError)
+        found = "gave other values" if is_wrong else f"raised {error!r:.200}"
+        return f"Keras {keras.__version__} has changed inside: a trial of {name} {found}"
     finally:
         random.setstate(state)
+        keras.config.set_floatx(floatx)
     return None
+
+
+@functools.cache
+def _of_class(trials: Callable[[Any], Iterable[Trial]], base: type) -> str | None:
+    return _problem(base.__name__, lambda: _compare(trials(base)))
+
+
+def of_layers(kinds: dict[keras.Layer, Kind]) -> dict[keras.Layer, str]:
+    """The layers whose class cannot be fused, each with the reason."""
+    found = {layer: _of_class(kind.trials, kind.matches(layer)) for layer, kind in kinds.items()}
+    return {layer: problem for layer, problem in found.items() if problem}
+
+
+@functools.cache
+def of_steps() -> str | None:
+    """Why the traced steps of a model cannot be rewritten, or None."""
+    return _problem("a training step", _compare_steps)

@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from tf_where._core import _tf_private
 from tf_where._core._op_types import named
+from tf_where._core._subgraphs import ancestors
 from tf_where._padding import attention, axes, steps
+from tf_where._padding.api import Skipping
 from tf_where._padding.facts import Depends
 from tf_where._padding.steps import Step
 from tf_where.keras import _patches, _traced
@@ -48,12 +50,17 @@ class Survey:
             for layer in _patches.layers_of(model):
                 for name in ("call", "quantized_call") if layer.built else ():
                     _patches.wrap(layer, name, functools.partial(self._watch, layer))
-            call = _traced.Call(model, lambda: model(given))
-            self._plan, self._facts = call.plan(), call.skipping.facts
-            outputs = [each.tensor for each in call.outputs if each]
-            self._heads = list(filter(None, map(call.skipping.heads.find, outputs)))
+            skipping, start = Skipping(), _tf_private.number_now()
+            with _traced.outermost.of(model):
+                returned = model(given)
+            results = _traced.Results(model, returned)
+            self._plan = skipping.plan(start, results.outputs, results.others)
+            self._facts = skipping.facts
+            outputs = list(filter(results.is_own, keras.tree.flatten(returned)))
+            self._heads = list(filter(None, map(skipping.heads.find, outputs)))
         self._ops: dict[keras.Layer, list[tf.Operation]] = collections.defaultdict(list)
-        self._live = self._ancestors(outputs)
+        found = ancestors(outputs, lambda x: x.op.inputs if self._facts.is_activation(x) else ())
+        self._live = list(dict.fromkeys(x.op for x in found if self._facts.is_activation(x)))
         for op in self._live:
             for layer in self._layers_at(op):
                 self._ops[layer].append(op)
@@ -68,16 +75,6 @@ class Survey:
 
     def _layers_at(self, op: tf.Operation) -> list[keras.Layer]:
         return self._owners.get(_tf_private.number_of(op), [])
-
-    def _ancestors(self, tensors: list[tf.Tensor]) -> list[tf.Operation]:
-        """The ops on activations that these need."""
-        found, stack = {}, list(tensors)
-        while stack:
-            tensor = stack.pop()
-            if tensor.op.name not in found and self._facts.is_activation(tensor):
-                found[tensor.op.name] = tensor.op
-                stack += tensor.op.inputs
-        return list(found.values())
 
     def runs_a_kernel(self, layer: keras.Layer, role: str) -> bool:
         """Whether the layer's call has an op of ours, or for attention the very one."""
@@ -101,15 +98,15 @@ class Survey:
     @staticmethod
     def _inner_tensors(step: Step) -> list[tf.Tensor]:
         """Those that a step of several ops computes on its way."""
-        ends, found = {id(each) for each in step.inputs}, {}
-        stack = list(step.op.inputs) if step.kind in (attention.KIND, steps.ROWWISE) else []
-        while stack:
-            tensor = stack.pop()
-            is_after = _tf_private.number_of(tensor.op) > _tf_private.number_of(step.inputs[0].op)
-            if id(tensor) not in ends and is_after and tensor.name not in found:
-                found[tensor.name] = tensor
-                stack += tensor.op.inputs
-        return list(found.values())
+        if step.kind not in (attention.KIND, steps.ROWWISE):
+            return []
+        ends, number = set(map(id, step.inputs)), _tf_private.number_of
+
+        def inner(op: tf.Operation) -> list[tf.Tensor]:
+            later = (x for x in op.inputs if number(x.op) > number(step.inputs[0].op))
+            return [each for each in later if id(each) not in ends]
+
+        return ancestors(inner(step.op), lambda x: inner(x.op))
 
     def skips_padding(self, layer: keras.Layer) -> bool:
         """Whether the layer has work on tokens, and does none of it on all of them."""

@@ -13,7 +13,6 @@ from tf_where.keras import (
 )
 from tf_where.keras._kind import Kind
 
-# An attention comes before the block that builds its mask, which looks at whether it is fused.
 KINDS = [
     *_dense.KINDS,
     *_norms.KINDS,
@@ -30,11 +29,13 @@ def matches(layers: list[keras.Layer]) -> dict[keras.Layer, Kind]:
     return {layer: kind for kind in KINDS for layer in layers if kind.matches(layer)}
 
 
-def install(kinds: dict[keras.Layer, Kind]) -> dict[keras.Layer, str]:
-    """Fuses the layers. Returns the objections of those that are left alone."""
+def install(
+    kinds: dict[keras.Layer, Kind], failed: dict[keras.Layer, str]
+) -> dict[keras.Layer, str]:
+    """Fuses the layers that have not `failed` a trial. Returns why each other is left alone."""
     objections = {}
     for layer, kind in kinds.items():
-        if objection := kind.objection(layer):
+        if objection := failed.get(layer) or kind.objection(layer):
             objections[layer] = objection
         else:
             kind.install(layer)

@@ -24,7 +24,14 @@ from tf_where._core._tf_private.eager import (
     op_types_in,
 )
 from tf_where._core._tf_private.functions import inlined, skip_autograph, with_callers_autograph
+from tf_where._core._tf_private.gradients import (
+    Backprop,
+    around_each_gradient,
+    identity_of_either,
+    is_watched,
+)
 from tf_where._core._tf_private.graphs import (
+    after_each_trace,
     around_each_graph_op,
     before_each_function_is_defined,
     copy_op,
@@ -56,12 +63,15 @@ from tf_where._core._tf_private.values import (
 )
 
 __all__ = [
+    "Backprop",
     "Batched",
     "BatchedCall",
     "CannotBatchError",
     "EagerTensor",
     "UnsupportedTensorFlowError",
     "after_each_eager_op",
+    "after_each_trace",
+    "around_each_gradient",
     "around_each_graph_op",
     "batching_rule",
     "before_each_function_is_defined",
@@ -74,6 +84,7 @@ __all__ = [
     "has_own_gradient",
     "have_tangents",
     "identity_of",
+    "identity_of_either",
     "inlined",
     "is_eager_on_a_lone_cpu",
     "is_recording_gradients",
@@ -82,6 +93,7 @@ __all__ = [
     "is_tracing_for_vectorized_map",
     "is_tracing_for_xla",
     "is_variable_creator_active",
+    "is_watched",
     "map_structure_up_to",
     "needs_gradient",
     "new_function_graph",
