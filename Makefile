@@ -24,12 +24,7 @@ demo: build
 
 # With FAMILY=masks, only that family's tests and docstrings.
 test: build
-ifdef FAMILY
-	$(RUN) -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS) \
-		tests/$(FAMILY) $(wildcard python/tf_where/_$(FAMILY))
-else
-	$(RUN) -m tools.suites $(ARGS)
-endif
+	$(RUN) -m tools.suites $(FAMILY:%=--family=%) $(ARGS)
 
 # Builds with CUDA into a copy of the package, and for a mock GPU into another.
 test-cuda: $(ENVIRONMENT)
@@ -41,7 +36,7 @@ test-cuda: $(ENVIRONMENT)
 
 # On an older Keras too, which keras-hub needs.
 test-keras-hub: build
-	$(RUN) -m tools.hub -m pytest -q --numprocesses=auto --maxprocesses=8 \
+	CUDA_VISIBLE_DEVICES= $(RUN) -m tools.hub -m pytest -q --numprocesses=auto --maxprocesses=8 \
 		tests/keras_hub tests/keras/test_fuse.py $(ARGS)
 
 test-versions: $(ENVIRONMENT)
@@ -88,7 +83,7 @@ check-install: wheel
 clean:
 	rm -rf build dist python/*.egg-info python/tf_where/_libtf_where.*
 
-.venv/.complete: requirements-dev.txt
+.venv/.complete: requirements-dev.txt requirements.txt
 	$(BASE_PYTHON) -m venv .venv
 	$(VENV_PYTHON) -m pip install --quiet --requirement $<
 	touch $@

@@ -11,11 +11,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from tools import build_library
 
-# What the build takes if the user has no TensorFlow yet. It is a range, so that pip picks the same
-# series here as for the user. `tensorflow-cpu` is the smaller download, but exists only for x86-64.
+# What the build takes if the user has no working TensorFlow. It is a range, so that pip picks the
+# same series here as for the user. `tensorflow-cpu` is smaller, but exists only for x86-64.
 _TENSORFLOW = [
     'tensorflow-cpu>=2.20,<2.23; platform_machine == "x86_64"',
     'tensorflow>=2.20,<2.23; platform_machine != "x86_64"',
+    *build_library.requirements(),
 ]
 
 

@@ -3,6 +3,7 @@
 PACKAGE is the Bazel package whose library is wanted, if it is not the root's.
 """
 
+import functools
 import json
 import os
 import re
@@ -17,7 +18,6 @@ from tools import bazel, cuda, highway
 _LIBRARY, _MANIFEST = "_libtf_where.so", "_libtf_where.json"
 # Where Bazel's compiler finds TensorFlow's headers, under the output base.
 _INCLUDE = "external/tensorflow/include/"
-_HAS_TENSORFLOW = "import importlib.util as u; raise SystemExit(u.find_spec('tensorflow') is None)"
 
 
 def _python() -> str:
@@ -29,10 +29,20 @@ def _outside_isolation() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
 
 
+def requirements() -> list[str]:
+    """The package's own, within which TensorFlow can be imported."""
+    lines = (bazel.ROOT / "requirements.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+@functools.cache
 def user_has_tensorflow() -> bool:
-    """Whether the interpreter being installed into has a TensorFlow to build against."""
-    command = [_python(), "-c", _HAS_TENSORFLOW]
-    return subprocess.run(command, env=_outside_isolation(), check=False).returncode == 0
+    """Whether the interpreter being installed into has a TensorFlow to build against.
+
+    One beside too new a NumPy does not count: pip replaces that only after the build.
+    """
+    command, environment = [_python(), "-c", "import tensorflow"], _outside_isolation()
+    return not subprocess.run(command, env=environment, capture_output=True, check=False).returncode
 
 
 def _describe_headers(built: Path, output_base: Path) -> dict[str, object]:
@@ -51,7 +61,8 @@ def _describe_headers(built: Path, output_base: Path) -> dict[str, object]:
 
 def build(folder: Path, package: str = "") -> None:
     """Builds against the user's TensorFlow, or else against the one that pip fetched."""
-    search_path = "" if user_has_tensorflow() else os.environ.get("PYTHONPATH", "")
+    isolated = os.environ.get("PYTHONPATH", "")
+    search_path = "" if not isolated or user_has_tensorflow() else isolated
     environment = _outside_isolation() | {"PYTHONPATH": search_path}
     headers = os.environ.get("TF_WHERE_HIGHWAY") or highway.include_dir(_python(), environment)
     flags = [

@@ -12,7 +12,7 @@ import sys
 import venv
 from pathlib import Path
 
-from tools import suites
+from tools import build_library, suites
 from tools.bazel import ROOT
 
 VERSIONS = ("2.22", "2.21", "2.20")
@@ -41,7 +41,7 @@ def _environment(version: str) -> Path:
     if not (folder / ".complete").exists():
         venv.create(folder, with_pip=True)
         name = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
-        packages = [f"{name}=={version}.*", "hypothesis", "pytest"]
+        packages = [f"{name}=={version}.*", *build_library.requirements(), "hypothesis", "pytest"]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (folder / ".complete").touch()
     return python
