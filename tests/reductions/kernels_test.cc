@@ -148,15 +148,18 @@ void CheckRows(Case& c) {
   const int64_t entries = inner.mask_varies ? inner.extent : 1;
   const Buffer mask =
       c.Mask((flat.mask_varies ? flat.extent : 1) * entries, c.PercentTrue());
-  // Positive, as are the results of a softmax, from which its gradient starts.
-  const auto numbers = [&](int64_t count) {
+  const auto numbers = [&](int64_t count, int64_t least = -4) {
     Buffer buffer = c.Output(count * 8, 8);
     std::generate_n(buffer.as<double>(), count,
-                    [&] { return static_cast<double>(1 + c.Below(9)); });
+                    [&] { return static_cast<double>(least + c.Below(9)); });
     return buffer;
   };
   const bool is_softmax = IsSoftmax(args.reduction);
-  const Buffer input = numbers(flat.extent * inner.extent);
+  // The gradient of a softmax starts from its result, which is positive.
+  const bool takes_weights =
+      args.is_gradient && args.reduction == Reduction::kSoftmax;
+  const Buffer input =
+      numbers(flat.extent * inner.extent, takes_weights ? 1 : -4);
   const Buffer other = numbers(
       args.is_gradient ? (is_softmax ? flat.extent : splits.rows) * inner.extent
                        : 1);

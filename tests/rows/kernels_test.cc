@@ -62,7 +62,7 @@ class RowTrial {
       for (int64_t k = 0; k < depth; ++k) sum += x[row + k] * kernel[at(k)];
       if (sum <= 0) continue;
       result[i] = sum;
-      slopes[i] = 1;
+      slopes[i] = SlopeScale(plan_.type);
       for_bias[i % width] += grad[i];
       for (int64_t k = 0; k < depth; ++k) {
         for_x[row + k] += grad[i] * kernel[at(k)];

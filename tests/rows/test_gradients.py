@@ -133,6 +133,7 @@ def test_fit_follows_a_stock_model_that_never_sees_the_nan(policy, jit):
     assert_close(found, wanted, 1e-5 if policy == "float32" else 1e-2)
 
 
+@pytest.mark.cpu
 def test_a_static_kernel_keeps_its_shape_beside_a_depth_that_depends_on_the_data():
     kernel = tf.Variable(tf.zeros([3, 5]))
 
@@ -144,3 +145,23 @@ def test_a_static_kernel_keeps_its_shape_beside_a_depth_that_depends_on_the_data
 
     step(tf.constant([[1.0, np.nan, 2.0, 3.0]]), tf.constant([True, False, True, True]))
     assert kernel.numpy().tolist() == [[1] * 5, [2] * 5, [3] * 5]
+
+
+@pytest.mark.parametrize(("activation", "x"), [("sigmoid", -18), ("gelu", -6), ("silu", -21)])
+def test_a_tiny_slope_in_float16_meets_a_scaled_gradient(mode, activation, x):
+    def gradient(x, grad):
+        return with_gradients(lambda x: tw.dense(x, [[1.0]], activation=activation), [x], grad)[1]
+
+    slope = reference.ACTIVATIONS[activation](np.float64([[x]]))[1]
+    assert 0 < abs(slope) < 2**-24
+    found = mode(gradient, np.float16([[x]]), np.float16([[2**15]]))
+    np.testing.assert_allclose(found, slope * 2**15, 0.01)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_an_infinite_gradient_stops_where_relu_is_flat(mode, dtype):
+    def gradient(x, grad):
+        return with_gradients(lambda x: tw.dense(x, [[1.0]], activation="relu"), [x], grad)[1]
+
+    found = mode(gradient, dtype([[-1], [1], [2]]), dtype([[np.inf], [np.inf], [3]]))
+    np.testing.assert_array_equal(found, [[0], [np.inf], [3]])

@@ -130,3 +130,9 @@ def test_the_filler_rows_of_a_lazy_branch_put_no_nan_into_an_infinite_gradient(f
 
     step = tf.function(lambda o: with_gradients(layer, [o], tf.ones([3, 2])), jit_compile=True)
     assert step(tf.constant([0.0, 1.0]))[1].numpy().tolist() == [np.inf, 1]
+
+
+@pytest.mark.parametrize("depth", [7, 768])
+def test_a_layer_norm_of_a_constant_row_is_zero(mode, depth):
+    x = np.float32([[987.654], [-1e-3], [3e7]]) * np.ones(depth, np.float32)
+    np.testing.assert_array_equal(mode(lambda x: layers.layer_norm(x, epsilon=1e-12), x), 0 * x)

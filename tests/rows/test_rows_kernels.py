@@ -12,6 +12,8 @@ from tests.rows import reference
 from tests.rows.reference import assert_close, poisoned, with_gradients
 from tf_where._rows import layers
 
+pytestmark = pytest.mark.cpu
+
 TOLERANCES = {tf.float16: 2e-3, tf.bfloat16: 1.6e-2, tf.float32: 1e-5, tf.float64: 1e-13}
 # Around the edges of a vector, a tile, a block and a patch.
 SIDES = [1, 1, 2, 3, 5, 6, 7, 8, 12, 13, 16, 17, 31, 33, 64, 100, 191, 193, 385, 800, 1030, 2100]

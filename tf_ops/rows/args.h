@@ -29,6 +29,13 @@ enum class Activation : uint8_t {
   kSigmoid
 };
 
+// What slopes are multiplied by when they are stored. Under loss scaling, a
+// slope that float16 would round to 0 meets a gradient of up to 2^16. No slope
+// is above 1.13, so none overflows.
+constexpr int SlopeScale(FloatType type) {
+  return type == FloatType::kFloat16 ? 1 << 15 : 1;
+}
+
 // The places of the ops' inputs. The first two are those of every op.
 enum RowInput : uint8_t {
   kInputs = 0,

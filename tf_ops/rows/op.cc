@@ -104,8 +104,8 @@ num_masks: The length of `where`.
 
 constexpr char kDenseDoc[] = R"doc(kernel: Has the shape [depth, units].
 bias: Has the shape [units].
-slopes: The derivative of the activation at each element of the result. It has
-  no gradient.
+slopes: The derivative of the activation at each element of the result, and in
+  float16 2^15 times that. It has no gradient.
 num_biases: The length of `bias`.
 num_slopes: The length of `slopes`.
 activation: One of relu, gelu, gelu_approximate, silu, tanh and sigmoid, or empty.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_where._rows import stock
+from tf_where._rows.selection import widened
 
 
 class _Layer(NamedTuple):
@@ -33,6 +34,8 @@ LAYERS = {
 }
 DENSE, NORM, DROPOUT, LOSS = LAYERS
 DENSE_GRAD, NORM_GRAD, LOSS_GRAD = GRADIENTS = [f"{each}Grad" for each in (DENSE, NORM, LOSS)]
+# `SlopeScale` in tf_ops/rows/args.h.
+_FLOAT16_SLOPE_SCALE = 2**15
 # The inputs that have no gradient.
 CONSTANTS = "where", "labels", "slopes", "statistics"
 # The inputs that are lists of one tensor or none, and the attr that says which.
@@ -106,7 +109,10 @@ class Call:
         if len(self.op.outputs) > len(results):
             before = self.layer.on_stock_ops(**given, **self.attrs | {"activation": ""})
             activate = stock.ACTIVATIONS.get(self.attrs["activation"], tf.identity)
-            results += pulled_back(lambda: activate(before), [before], None)
+            wide = widened(before)
+            (slopes,) = pulled_back(lambda: activate(wide), [wide], None)
+            scale = _FLOAT16_SLOPE_SCALE if before.dtype == tf.float16 else 1
+            results.append(tf.cast(slopes * scale, before.dtype))
         return results
 
 

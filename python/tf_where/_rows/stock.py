@@ -23,7 +23,8 @@ def _gelu(x: tf.Tensor, approximate: bool = False) -> tf.Tensor:
 
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "relu": tf.nn.relu,
+    # The gradient of `tf.nn.relu` multiplies, which turns an infinite one into NaN.
+    "relu": lambda x: tf.where(x <= 0, tf.zeros([], x.dtype), x),
     "gelu": _gelu,
     "gelu_approximate": functools.partial(_gelu, approximate=True),
     # Not `tf.nn.silu`, whose custom gradient is lost in a SavedModel, with a warning.
@@ -124,6 +125,7 @@ def norm(
     rows = Rows("norm", inputs, where)
     x = rows.all()
     if centers:
+        x -= tf.stop_gradient(x[:, :1])  # So that the mean of a constant row is exact.
         x -= tf.reduce_mean(x, 1, keepdims=True)
     x = rows.zeroed(x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), 1, keepdims=True) + epsilon))
     if scale is not None:

@@ -115,7 +115,7 @@ void DenseGrad(const RowArgs& args, const Workers& workers) {
         [&](int64_t begin, int64_t end, S* own) {
           for (int64_t i = begin; i < end; ++i) {
             // With no slopes, the products go to a spare row behind the sums.
-            chain(incoming.At(i), chained ? slopes.At(i) : nullptr, width,
+            chain(args, incoming.At(i), chained ? slopes.At(i) : nullptr,
                   chained ? reinterpret_cast<S*>(grad.At(i)) : own + width,
                   own);
           }

@@ -347,7 +347,11 @@ class Multiplier {
         loops_.add(before, size, sums.Row(i));
       }
       for_c_.round(sums.Row(i), size, 1, result);
-      if (slopes != nullptr) for_c_.round(slopes_, size, 1, slopes);
+      if (slopes == nullptr) continue;
+      if (const S scale = SlopeScale(m_.c.type); scale != 1) {
+        for (int64_t j = 0; j < size; ++j) slopes_[j] *= scale;
+      }
+      for_c_.round(slopes_, size, 1, slopes);
     }
   }
 

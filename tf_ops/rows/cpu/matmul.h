@@ -23,8 +23,8 @@ struct Matmul {
   Rows c;
   const void* bias = nullptr;  // Of the type of c.
   Activation activation = Activation::kNone;
-  void* slopes =
-      nullptr;  // Laid out as c is. Gets the activation's derivative.
+  // Laid out as c is. Gets the activation's derivative, times SlopeScale.
+  void* slopes = nullptr;
   // Whether the bare product is added to c, which must then be of the type S.
   bool adds = false;
 };

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tf_ops/common/float_type.h"
+#include "tf_ops/rows/args.h"
 
 namespace tf_where::cpu {
 
@@ -29,8 +30,9 @@ struct DropoutOf {
 template <typename S>
 struct RowLoops {
   // wide = grad * slopes, which is also added to `sums`. Null slopes are ones.
-  void (*chain)(const void* grad, const void* slopes, int64_t size, S* wide,
-                S* sums);
+  // ReLU's slopes select, so that an infinite gradient stops at a slope of 0.
+  void (*chain)(const RowPlan& plan, const void* grad, const void* slopes,
+                S* wide, S* sums);
   void (*norm)(const NormOf<S>& norm, const void* x, void* result);
   // Adds to the gradients of the scale and then the offset, which are `sums`.
   void (*norm_grad)(const NormOf<S>& norm, const void* x, const void* grad,

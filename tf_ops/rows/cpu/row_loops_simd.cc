@@ -50,12 +50,17 @@ HWY_INLINE S MeanOf(int64_t size, const Term& term) {
 }
 
 template <typename T, typename S>
-HWY_FLATTEN void Chain(const void* grad, const void* slopes, int64_t size,
-                       S* wide, S* sums) {
-  ForEach<S>(size, [=](auto d, int64_t i) HWY_ATTR {
+HWY_FLATTEN void Chain(const RowPlan& plan, const void* grad,
+                       const void* slopes, S* wide, S* sums) {
+  const bool selects = plan.activation == Activation::kRelu;
+  const S unscale = S{1} / static_cast<S>(SlopeScale(plan.type));
+  ForEach<S>(plan.width, [=](auto d, int64_t i) HWY_ATTR {
     auto value = LoadWidened(d, static_cast<const T*>(grad) + i);
-    if (slopes != nullptr)
-      value = hn::Mul(value, LoadWidened(d, static_cast<const T*>(slopes) + i));
+    if (slopes != nullptr) {
+      const auto slope = LoadWidened(d, static_cast<const T*>(slopes) + i);
+      value = selects ? hn::IfThenZeroElse(hn::Eq(slope, hn::Zero(d)), value)
+                      : hn::Mul(value, hn::Mul(slope, hn::Set(d, unscale)));
+    }
     hn::StoreU(value, d, wide + i);
     hn::StoreU(hn::Add(hn::LoadU(d, sums + i), value), d, sums + i);
   });
@@ -67,10 +72,12 @@ template <typename T, typename S>
 struct Standardized {
   HWY_INLINE Standardized(const NormOf<S>& norm, const void* row)
       : x(static_cast<const T*>(row)) {
-    if (norm.centers) {
-      mean = MeanOf<S>(norm.size, [&](auto d, int64_t i) HWY_ATTR {
-        return LoadWidened(d, x + i);
-      });
+    if (norm.centers && norm.size > 0) {
+      // A sum of distances from the first element is exact for a constant row,
+      // where a tiny epsilon would magnify any rounding of the mean.
+      mean = hn::GetLane(LoadWidened(hn::CappedTag<S, 1>(), x));
+      mean += MeanOf<S>(norm.size, [&](auto d, int64_t i)
+                                       HWY_ATTR { return Centered(d, i); });
     }
     const S variance = MeanOf<S>(norm.size, [&](auto d, int64_t i) HWY_ATTR {
       return hn::Mul(Centered(d, i), Centered(d, i));
