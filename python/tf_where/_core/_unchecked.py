@@ -15,6 +15,9 @@ import tensorflow as tf
 from tf_where._core import _bits, _dtypes, _op_types, _tf_private
 from tf_where._results import Padded, Unique
 
+# The name of the op that says whether all checks held. It is no part of a good result's value.
+VERDICT = "tf_where_verdict"
+
 
 class _Call(threading.local):
     """The conditions that the innermost open call has noted. None outside any."""
@@ -95,4 +98,4 @@ def guarded(call: Callable[[], Any], is_portable: bool) -> Any:
         conditions = list(filter(_reads_values, conditions))
     if not (conditions and graph.building_function):
         return result
-    return _spoiled(result, functools.reduce(tf.logical_and, conditions))
+    return _spoiled(result, tf.identity(functools.reduce(tf.logical_and, conditions), VERDICT))

@@ -100,11 +100,11 @@ def linear_cross_entropy(
     labels = rows.column(function, "labels", labels)
     is_class = (labels >= 0) & (labels < classes)
     message = f"{function}: labels holds a number that is no class. Leave its row out with where=."
-    labels = _checks.ensure(tf.reduce_all(is_class), message, labels)
+    labels = _checks.ensure(tf.reduce_all(is_class), message, labels, spoils=False)
     head = logits.Head(transpose_kernel, label_smoothing, soft_cap)
     found = logits.summarize(head, x, kernel, bias, tf.cast(labels, tf.int32))
-    # TFLite drops the check.
-    losses = tf.where(is_class, found.log_sum - found.expected, tf.constant(math.nan, x.dtype))
+    # Where the check is dropped, this spoils that row's loss and its gradient.
+    losses = (found.log_sum - found.expected) * tf.cast(tf.where(is_class, 1.0, math.nan), x.dtype)
     return Scores(
         tf.squeeze(rows.placed(losses, 1), -1, name),
         tf.squeeze(rows.placed(tf.cast(found.prediction, tf.int64), 1), -1),
