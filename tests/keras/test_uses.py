@@ -248,3 +248,29 @@ def test_a_gradient_by_an_inner_tensor_meets_the_dropout_of_its_loss():
     np.testing.assert_array_equal(gradient.numpy()[VALID], 2.0 * (result.numpy()[VALID] != 0))
     with pytest.raises(ValueError, match="Ask for this one first"):
         tf.function(step, autograph=False)(X, True)
+
+
+class Decorated(uses.Tagger):
+    @tf.function
+    def call(self, tokens):
+        return super().call(tokens)
+
+
+def test_a_model_whose_call_is_a_function():
+    model = Decorated(None)
+    model(X)
+    compare.randomized(model).compile(loss=Sparse(True))
+    wanted = model.evaluate(X, Y, verbose=0)
+    tw.keras.fuse(model, skip_padding=True)
+    compare.assert_close(model.evaluate(X, Y, verbose=0), wanted)
+
+
+def test_several_steps_at_once_with_a_metric_by_hand():
+    def figures(fuses):
+        model = uses.made("logits")
+        model.steps_per_execution = 2
+        if fuses:
+            tw.keras.fuse(model, skip_padding=True)
+        return uses.fitted(uses.with_a_metric)(model, "graph")
+
+    compare.assert_close(figures(True), figures(False))

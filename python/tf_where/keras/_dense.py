@@ -70,7 +70,8 @@ def _parse(equation: str, bias_axes: str | None) -> tuple[str, str, str] | None:
     return (kernel, summed, added) if fits and set(bias_axes or "") <= set(added) else None
 
 
-def _reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
+def reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
+    """With these sizes in place of its last `count` axes."""
     if x.shape[-count:] == sizes:
         return x
     leading = x.shape[:-count]
@@ -99,8 +100,8 @@ def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         return tf.reshape(matrix, [units, depth] if transposes else [depth, units]), bias
 
     name, (matrix, bias) = _activation_name(layer.activation), _passes.once(layer, flat_weights)
-    rows = _multiply(_reshape_last(x, len(inner), [depth]), matrix, bias, name, transposes)
-    result = _reshape_last(rows, 1, outer)
+    rows = _multiply(reshape_last(x, len(inner), [depth]), matrix, bias, name, transposes)
+    result = reshape_last(rows, 1, outer)
     return result if name or layer.activation is None else layer.activation(result)
 
 
@@ -152,9 +153,10 @@ def _quantized(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     # The layer without its activation, which need not keep the tokens apart.
     bare, options = object.__new__(type(layer)), {k: v for k, v in given.items() if k != "inputs"}
     vars(bare).update(vars(layer), activation=None)
+    casts = _patches.scope("autocast_scope")
 
     def product(rows: tf.Tensor) -> tf.Tensor:
-        with keras.src.backend.common.AutocastScope(layer.compute_dtype):
+        with keras.src.backend.common.AutocastScope(casts and casts.dtype):
             return type(layer).quantized_call(bare, rows, **options)
 
     result, activation = product(x), getattr(layer, "activation", None)

@@ -79,7 +79,7 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
     missed = [problem for layer, problem in failed.items() if not kinds[layer].is_optional]
     for problem in filter(None, dict.fromkeys([*missed, of_steps])):
         warnings.warn(f"tf_where: {problem}, so that is left out.", RuntimeWarning, stacklevel=2)
-    skipped_before = [path for layer, path in paths.items() if _model.skips_padding(layer)]
+    skipped_before = [path for layer, path in paths.items() if layer in _model.skip_padding]
     unfuse(model)
     objections = _table.install(kinds, failed)
     survey, doubt = _try_survey(model, sample)
@@ -113,7 +113,7 @@ def unfuse(model: keras.Layer) -> None:
     """
     for layer in _paths("unfuse", model):
         _patches.remove_all(layer)
-        _model.forget(layer)
+        _model.skip_padding.discard(layer)
         for name in _TRACES:
             if getattr(layer, name, None) is not None:
                 setattr(layer, name, None)

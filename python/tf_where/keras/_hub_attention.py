@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_where._padding.attention import Blind
 from tf_where.keras import _masks, _passes, _patches
 from tf_where.keras._attention import ATTEND
+from tf_where.keras._dense import reshape_last
 from tf_where.keras._kind import TOKENS, WIDTH, Kind, Trial, from_hub, sequences, tiny
 from tf_where.keras._masks import Masks
 from tf_where.keras._patches import Method
@@ -84,13 +85,6 @@ def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     )
 
 
-def _with_last(x: tf.Tensor, *sizes: int) -> tf.Tensor:
-    """With other axes after those of the batch and the tokens."""
-    result = tf.reshape(x, tf.concat([tf.shape(x)[:2], sizes], 0))
-    result.set_shape([*x.shape[:2], *sizes])
-    return result
-
-
 def _has_cache(given: dict[str, Any]) -> bool:
     return any(given.get(name) is not None for name in ("cache", "cache_update_index"))
 
@@ -115,7 +109,7 @@ def _call_with_alibi(layer: keras.Layer, stock: Method, given: dict[str, Any]) -
         dropout=dropout if training else None,
         bias=bias,
     )
-    result = output(_with_last(result, layer.num_heads * layer.head_dim))
+    result = output(reshape_last(result, 2, [layer.num_heads * layer.head_dim]))
     return result if is_falcon else dropout(result)
 
 
@@ -155,14 +149,14 @@ def _call_t5(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     bias, masks = getattr(total, _NOTE, (total, Masks()))
     inputs = layer.query_projector(x), layer.key_projector(other), layer.value_projector(other)
     result = _masks.attend(
-        [_with_last(each, layer.num_heads, layer.key_value_dim) for each in inputs],
+        [reshape_last(each, 1, [layer.num_heads, layer.key_value_dim]) for each in inputs],
         masks,
         1.0,
         dropout=layer.dropout_layer if training else None,
         bias=bias,
         blind=Blind.ROUNDED,
     )
-    return layer.output_projector(_with_last(result, layer.inner_dim)), total, None
+    return layer.output_projector(reshape_last(result, 2, [layer.inner_dim])), total, None
 
 
 def _trials(base: Any) -> Iterator[Trial]:

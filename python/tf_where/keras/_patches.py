@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,11 +22,13 @@ class _Patch:
         functools.update_wrapper(self, getattr(layer, name), updated=())
         self.replaced = vars(layer).get(name)
         self._layer, self._name, self._wrapper = layer, name, wrapper
+        self._stock, self._of_class = getattr(layer, name), getattr(type(layer), name, None)
 
     @_tf_private.skip_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # The class may have been given another method since.
-        stock = self.replaced or getattr(type(self._layer), self._name).__get__(self._layer)
+        now: Any = getattr(type(self._layer), self._name, None)  # Someone may patch the class.
+        is_same = self.replaced is not None or now is self._of_class
+        stock = self._stock if is_same else types.MethodType(now, self._layer)
         return self._wrapper(stock, *args, **kwargs)
 
 
