@@ -62,6 +62,7 @@ def _unambiguous(argument: str, tensor: tf.Tensor, query: tf.Tensor) -> tf.Tenso
         doubts += [first > 1, _shapes.are_equal(_shapes.rank_of(tensor), rank)]
         if rank == 2:
             doubts.append(~_is_a_band(tensor))
+        holds: bool | tf.Tensor
         if _shapes.is_known(doubts):
             holds = not all(doubts)
         else:  # TFLite cannot stack bools.
