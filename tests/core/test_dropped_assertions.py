@@ -157,3 +157,15 @@ def test_a_plain_graph_on_a_gpu_pays_nothing_for_checks_of_shapes():
     types = op_types(tf.function(multiply).get_concrete_function(*specs).graph)
     assert {"Assert", "MatMul"} <= types
     assert "SelectV2" not in types
+
+
+def test_a_check_in_a_lazy_branch_does_not_count_as_combining_rows():
+    def function(keys):
+        x = keys[:, :, None, None]
+        return attend(x, x, x, mask=keys[:, None, None])[:, :, 0, 0]
+
+    def run(keys):
+        return tw.masked_map(function, keys, [True, False])
+
+    found = MODES["portable_vectorized"](run, np.float32([[2, 0], [0, 3]]))
+    assert found.tolist() == [[2, 2], [0, 0]]

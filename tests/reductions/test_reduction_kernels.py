@@ -52,6 +52,7 @@ def check(rng, name, shape, axis, dtype):
 @pytest.mark.parametrize("name", DIFFERENTIABLE + POSITIONS)
 @hypothesis.settings(max_examples=80)
 @hypothesis.given(seed=arrays.seeds, dtype=st.sampled_from(arrays.REAL))
+@pytest.mark.cpu
 def test_random_shapes_masks_and_axes(name, seed, dtype):
     rng, shape = np.random.default_rng(seed), []
     for _ in range(rng.integers(1, 6)):
@@ -81,6 +82,7 @@ def test_random_shapes_masks_and_axes(name, seed, dtype):
     ],
     ids=str,
 )
+@pytest.mark.cpu
 def test_slices_that_are_cut_into_chunks_or_transposed(name, shape, axis):
     rng = np.random.default_rng(0)
     for dtype in [*arrays.REAL, tf.float32]:
@@ -114,6 +116,7 @@ def test_a_half_precision_sum_overflows_only_in_its_result():
 
 
 @pytest.mark.parametrize(("dtype", "lowest"), [(np.float32, -87), (np.float64, -708)])
+@pytest.mark.cpu
 def test_the_exponential_is_within_three_units_of_the_last_place(dtype, lowest):
     # Beside 0, a value below -40 adds nothing to the sum, so its softmax is its exponential.
     x = np.random.default_rng(0).uniform(lowest, -40, 100_000).astype(dtype)
@@ -122,6 +125,7 @@ def test_the_exponential_is_within_three_units_of_the_last_place(dtype, lowest):
 
 
 @pytest.mark.parametrize("shape", [(3, 7), (3, 100_000), (100_000, 3), (20_000, 40)], ids=str)
+@pytest.mark.cpu
 def test_variance_does_not_cancel(shape):
     rng = np.random.default_rng(0)
     x, mask = rng.normal(1e4, 0.01, shape).astype(np.float32), rng.random(shape) < 0.9

@@ -6,26 +6,19 @@ converter. There the condition of each assertion also flows into the results of 
 
 import functools
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tf_where._core import _bits, _dtypes, _op_types, _tf_private
+from tf_where._core._scopes import Scope
 from tf_where._results import Padded, Unique
 
 # The name of the op that says whether all checks held. It is no part of a good result's value.
 VERDICT = "tf_where_verdict"
-
-
-class _Call(threading.local):
-    """The conditions that the innermost open call has noted. None outside any."""
-
-    conditions: list[tf.Tensor] | None = None
-
-
-_call = _Call()
+# The conditions that the innermost open call has noted.
+_conditions = Scope[list[tf.Tensor]]()
 
 
 def _reads_values(condition: tf.Tensor) -> bool:
@@ -44,8 +37,8 @@ def _reads_values(condition: tf.Tensor) -> bool:
 
 def note(condition: tf.Tensor) -> None:
     """Takes the condition of an assertion, which the open call's results may have to obey."""
-    if _call.conditions is not None:
-        _call.conditions.append(condition)
+    if _conditions.value is not None:
+        _conditions.value.append(condition)
 
 
 def _spoiled_tensor(tensor: tf.Tensor, holds: tf.Tensor) -> tf.Tensor:
@@ -85,11 +78,8 @@ def _spoiled(result: Any, holds: tf.Tensor) -> Any:
 def guarded(call: Callable[[], Any], is_portable: bool) -> Any:
     """The result of `call()` in a graph, spoiled at run time unless all that it notes holds."""
     noted: list[tf.Tensor] = []
-    outer, _call.conditions = _call.conditions, noted
-    try:
+    with _conditions.of(noted):
         result = call()
-    finally:
-        _call.conditions = outer
     # The conditions of a loop's body or of a trial trace are out of reach.
     graph = tf.compat.v1.get_default_graph()
     conditions = [each for each in noted if each.graph is graph]

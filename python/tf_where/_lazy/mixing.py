@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tf_where._core import _op_axes, _op_types, _subgraphs
+from tf_where._core import _op_axes, _op_types, _subgraphs, _unchecked
 
 ROWS = 4093  # A prime.
 
@@ -76,7 +76,7 @@ def find(graph: tf.Graph, stored: Iterable[tf.Tensor] = (), is_nested: bool = Fa
     unsized = {id(each) for each in graph.inputs if is_nested and _may_have_rows(each)}
     culprits: dict[int, str | None] = {}
     for op in graph.get_operations():
-        if op.type in _op_types.SHAPE_QUERIES:
+        if op.type in _op_types.SHAPE_QUERIES or _unchecked.VERDICT in op.name:
             continue
         sources = [
             i for i, each in enumerate(op.inputs) if _sized_axes(each) or id(each) in unsized
