@@ -163,6 +163,8 @@ def _race(name: str) -> tuple[Times, Times, Times]:
         | {LIMIT: ms[LIMIT]}
         for work, row in first.items()
     }
+    if min(min(row.values()) for row in steps.values()) <= 0:
+        raise RuntimeError("More tokens took less time than one. Measure on an idle machine.")
     return steps, first, starts
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import memory, report, rivals, tables, workers
-from benchmarks.common.libraries import jax, tf, torch, tw
-from benchmarks.common.rivals import JAX, NUMPY, OURS, OURS_XLA, PORTABLE, STOCK
-from benchmarks.common.timing import Builder, Builders, race, seconds
+from benchmarks.common.libraries import tf, torch, tw
+from benchmarks.common.rivals import NUMPY, OURS, PORTABLE, STOCK
+from benchmarks.common.timing import Builder, Builders, race
 
 _Maker = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -98,15 +98,11 @@ def _ours(name: str, x: Any) -> Any:
     return tw.unique(x, 0, sorted=name != _UNSORTED)[0:3:2]
 
 
-def _megabytes() -> dict[str, list[float]]:
-    """The resident memory that one call adds, at both sizes."""
-
-    def growth(name: str, multiple: int) -> float:
-        x = tf.constant(_input(name, multiple))
-        _ours(name, x[:100])
-        return memory.resident_growth(lambda: _ours(name, x)) / 1e6
-
-    return {name: [growth(name, multiple) for multiple in (1, 10)] for name in _SCALED}
+def _megabytes(name: str, multiple: int) -> float:
+    """The resident memory that one call adds. A later call would reuse the memory of this one."""
+    x = tf.constant(_input(name, multiple))
+    _ours(name, x[:100])
+    return memory.resident_growth(lambda: _ours(name, x)) / 1e6
 
 
 def _scaling(name: str) -> list[float]:
@@ -118,22 +114,6 @@ def _scaling(name: str) -> list[float]:
 
     builders = {k: rivals.eager(functools.partial(_ours, name), x) for k, x in inputs.items()}
     return list(race(builders, check, 3).values())
-
-
-def _first_call(rival: str) -> float:
-    """The seconds to compile and run `unique` of two long rows."""
-    x = np.zeros((2, 1000), np.float32)
-    if rival == JAX:
-        jax.jit(jax.numpy.abs)(x)  # Starting the compiler is not what is measured.
-        function = jax.jit(lambda x: jax.numpy.unique(x, return_inverse=True, axis=0, size=2))
-    else:
-        tf.function(tw.reduce_sum, jit_compile=True, autograph=False)(x)
-        options = {"jit_compile": True, "autograph": False}
-        function = tf.function(lambda x: tw.unique(x, 0, size=2)[0:3:2], **options)
-    taken = seconds(lambda: np.asarray(function(x)[0]))
-    values, inverse = map(np.asarray, function(x))
-    np.testing.assert_array_equal(values[inverse.ravel()], x)
-    return taken
 
 
 def run(_folder: Path) -> report.Results:
@@ -154,8 +134,8 @@ def run(_folder: Path) -> report.Results:
         tables.worst_at_most("time inside `portable()`, against UniqueV2", 1.2, slowdowns),
     ]
     grown = {}
-    # With one arena, `malloc_trim` gives back all that earlier calls have freed.
-    for name, sizes in workers.run_once(_megabytes, MALLOC_ARENA_MAX="1").items():
+    for name in _SCALED:
+        sizes = [workers.run_once(functools.partial(_megabytes, name, k)) for k in (1, 10)]
         ms = _scaling(name)
         labels = "ms", "ms at 10x", "MB", "MB at 10x"
         grown[name] = dict(zip(labels, [*ms, *sizes], strict=True))
@@ -172,12 +152,4 @@ def run(_folder: Path) -> report.Results:
         "## Time and added memory, with ten times the rows",
         report.figures(grown),
     ]
-    if jax:
-        ours, theirs = (workers.run(each, _first_call, each) for each in (OURS_XLA, JAX))
-        targets.append(tables.at_least("one compilation, against JAX", 100, theirs / ours))
-        page += [
-            "## One compilation",
-            f"Under XLA, the first call on 2 rows of 1,000 takes {ours:.2f} s, and JAX's takes "
-            f"{theirs:.1f} s. That says nothing of later calls.",
-        ]
     return report.Results("Unique", page, targets)

@@ -4,7 +4,8 @@ import ctypes
 import importlib
 import importlib.util
 import sys
-from typing import TYPE_CHECKING, Any
+from importlib.machinery import PathFinder
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from benchmarks.common import native
 
@@ -30,12 +31,22 @@ _TITLES = {
 }
 
 
+class _Finder(PathFinder):
+    """Python's own finder of modules, but for those that are hidden."""
+
+    # This would report each import of OpenVINO over the network.
+    hidden: ClassVar[set[str]] = {"openvino_telemetry"}
+
+    @classmethod
+    def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> Any:
+        return None if fullname in cls.hidden else super().find_spec(fullname, path, target)
+
+
 def load(name: str) -> Any:
     """Imports a library, and hides the other runtimes, which several import if they can."""
     runtime = _BUILT_ON.get(name, name)
-    # The last would report each import of OpenVINO over the network.
-    for other in _RUNTIMES - {runtime} | {"openvino_telemetry"}:
-        sys.modules.setdefault(other, None)  # type: ignore[arg-type]
+    _Finder.hidden |= _RUNTIMES - {runtime}
+    sys.meta_path[:] = [_Finder if each is PathFinder else each for each in sys.meta_path]
     is_first = runtime not in sys.modules
     if is_first and runtime == "torch":
         native.build("any_vendor.cc", ctypes.RTLD_GLOBAL)
