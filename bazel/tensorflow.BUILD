@@ -7,7 +7,13 @@ cc_library(
     srcs = glob(["lib/*"]),
     hdrs = glob(
         ["include/**"],
-        exclude = ["include/**/* *"],
+        exclude = [
+            "include/**/* *",
+            # Nothing includes these. They differ for each Python, and would keep builds from
+            # sharing a cache.
+            "include/external/pypi_*/**",
+            "include/external/python_*/**",
+        ],
     ),
     defines = DEFINES + ["NDEBUG"],  # NDEBUG: the wheel's classes are laid out with it.
     includes = [
