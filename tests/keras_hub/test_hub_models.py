@@ -62,7 +62,7 @@ def test_a_stack_with_a_keras_mask(dropout, first, kind):
     assert not check_packed(keras.Model(tokens, x), TOKENS).skipped
 
 
-@pytest.mark.parametrize("prefix", ["GPT2", "Llama", "Gemma", "Bloom"])
+@pytest.mark.parametrize("prefix", ["GPT2", "Llama", "Gemma", "Gemma3", "Bloom"])
 def test_a_decoder_builds_no_square_mask(prefix):
     model = families.backbone(prefix, **{"max_sequence_length": 1000} if prefix == "GPT2" else {})
     inputs = {name: np.ones((1, 1000), np.int32) for name in INPUTS}

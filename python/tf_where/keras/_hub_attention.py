@@ -1,5 +1,6 @@
 """keras-hub's own attention layers, in groups that share their code."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_where._core import _tf_private
 from tf_where._padding.attention import Blind
+from tf_where._padding.zeros import constant
 from tf_where.keras import _masks, _passes, _patches
 from tf_where.keras._attention import ATTEND
 from tf_where.keras._dense import reshape_last
@@ -83,6 +86,22 @@ def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         soft_cap=layer.logit_soft_cap if is_gemma else None,
         repeats=groups or 1,
     )
+
+
+def _call_gemma(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
+    """Gemma asks its mask which queries see nothing. In a graph, the mask's parts answer that."""
+    result, masks = stock(**given), _masks.noted(mask := given.get("attention_mask"))
+    if not (masks and tf.is_symbolic_tensor(mask) and masks.is_causal and masks.window is None):
+        return result
+    tests = [op for op in mask.consumers() if op.type == "Equal" and constant(op.inputs[1]) == 0]
+    is_of_keys = all(each.shape[1:3] == [1, 1] for each in masks.parts)
+    for op in [op for test in tests for op in test.outputs[0].consumers() if is_of_keys]:
+        if op.type == "All" and constant(op.inputs[1]) in (-1, 2) and op.get_attr("keep_dims"):
+            keys = tf.ones(tf.shape(given["x"])[:2], tf.int32)
+            keys = math.prod((tf.cast(each[:, 0, 0], tf.int32) for each in masks.parts), start=keys)
+            is_blind = tf.equal(tf.cumsum(keys, 1), 0)[..., None]
+            _tf_private.reroute(op.outputs[0].consumers(), op.outputs[0], is_blind)
+    return result
 
 
 def _has_cache(given: dict[str, Any]) -> bool:
@@ -183,12 +202,12 @@ _BY_METHOD = from_hub(
     "Qwen3Attention",
     "Qwen3MoeAttention",
     "GPTNeoXAttention",
-    "CachedGemmaAttention",
-    "CachedGemma3Attention",
 )
+_GEMMA = from_hub("CachedGemmaAttention", "CachedGemma3Attention")
 _BETWEEN = "call", "_masked_softmax", "_mask_sliding_window"
 KINDS = [
     Kind("attention", _BY_METHOD, {ATTEND: _attend}, _trials, relies_on=_BETWEEN),
+    Kind("attention", _GEMMA, {ATTEND: _attend, "call": _call_gemma}, _trials, relies_on=_BETWEEN),
     Kind(
         "attention",
         from_hub("BloomAttention", "FalconAttention"),
