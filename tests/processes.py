@@ -19,6 +19,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path(tw.__file__).parent
 TIMEOUT_S = 900
 
+# Options of `run`. Where oneDNN is on, its allocator waits 10 s before each failure.
+FAILING_AT_ONCE = {"is_fresh": True, "TF_ENABLE_ONEDNN_OPTS": "0"}
+
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tensorflow", "pytest"])
 

@@ -86,7 +86,8 @@ def test_an_absurd_size_is_an_error():
                     except (tf.errors.OpError, ValueError) as error:
                         print(type(error).__name__, jit, size)
     """
-    lines = [line.split() for line in processes.run_code(CAP + code).splitlines()]
+    output = processes.run_code(CAP + code, **processes.FAILING_AT_ONCE)
+    lines = [line.split() for line in output.splitlines()]
     assert len(lines) == 72
     assert {line[0] for line in lines if line[1] != "True"} == {"ResourceExhaustedError"}
     assert {line[0] for line in lines} <= {"ResourceExhaustedError", "ValueError"}
@@ -109,7 +110,8 @@ def test_scratch_that_does_not_fit_is_an_error():
             print("exhausted")
     print(tw.unique([2, 1, 2]).values.numpy())
     """
-    assert processes.run_code(CAP + code).splitlines() == ["exhausted"] * 3 + ["[1 2]"]
+    output = processes.run_code(CAP + code, **processes.FAILING_AT_ONCE)
+    assert output.splitlines() == ["exhausted"] * 3 + ["[1 2]"]
 
 
 @pytest.mark.cpu

@@ -10,7 +10,8 @@ from tests.arrays import assert_same_bits
 
 
 def test_every_raw_op_survives_inconsistent_inputs_under_a_memory_cap():
-    assert "no abort" in processes.run("-m", "tests.together.fuzz_raw_ops", CUDA_VISIBLE_DEVICES="")
+    options = processes.FAILING_AT_ONCE | {"CUDA_VISIBLE_DEVICES": ""}
+    assert "no abort" in processes.run("-m", "tests.together.fuzz_raw_ops", **options)
 
 
 def test_many_threads_at_once_get_right_answers():
