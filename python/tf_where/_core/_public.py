@@ -33,6 +33,14 @@ def _has_keras_tensor(arguments: object) -> bool:
     return isinstance(arguments, getattr(sys.modules.get("keras"), "KerasTensor", ()))
 
 
+def _guarded(plain: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """The guard may add ops, and a `name` belongs to the last."""
+    name = kwargs.get("name")
+    inner = kwargs | {"name": f"{name}/unchecked"} if name else kwargs
+    result = _unchecked.guarded(lambda: plain(*args, **inner), _backend.is_portable())
+    return tf.identity(result, name) if name and isinstance(result, tf.Tensor) else result
+
+
 def function(plain: _F) -> _F:
     """Keeps AutoGraph out of a function, guards its results, and lets it take `KerasTensor`s."""
 
@@ -41,7 +49,7 @@ def function(plain: _F) -> _F:
         try:
             if tf.executing_eagerly() or _backend.keeps_assertions():
                 return plain(*args, **kwargs)
-            return _unchecked.guarded(lambda: plain(*args, **kwargs), _backend.is_portable())
+            return _guarded(plain, args, kwargs)
         except (TypeError, ValueError):
             # A KerasTensor refuses to convert. To look for one first would slow each eager call.
             if not _has_keras_tensor((args, kwargs)):
