@@ -90,7 +90,8 @@ def _attend(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
 
 def _call_gemma(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """Gemma asks its mask which queries see nothing. In a graph, the mask's parts answer that."""
-    result, masks = stock(**given), _masks.noted(mask := given.get("attention_mask"))
+    mask: Any = given.get("attention_mask")
+    result, masks = stock(**given), _masks.noted(mask)
     if not (masks and tf.is_symbolic_tensor(mask) and masks.is_causal and masks.window is None):
         return result
     tests = [op for op in mask.consumers() if op.type == "Equal" and constant(op.inputs[1]) == 0]
