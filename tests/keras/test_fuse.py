@@ -16,7 +16,8 @@ from tests.keras import compare
 from tests.keras.compare import ATTENTION, TOKENS, VALID, check_fused
 from tests.modes import native_ops
 from tests.together import test_tflite
-from tf_where.keras import _self_check, _traced
+from tf_where.keras import _self_check
+from tf_where.keras._steps import traced
 
 pytestmark = pytest.mark.cpu
 
@@ -370,7 +371,7 @@ def test_a_keras_whose_steps_are_not_recognised_keeps_its_padding(monkeypatch):
     model = compare.randomized(on_tokens(KINDS["multi_head"]()))
     wanted = model(TOKENS)
     monkeypatch.setattr(_self_check, "of_steps", _self_check.of_steps.__wrapped__)
-    monkeypatch.setattr(_traced, "_TRAINER", "moved")
+    monkeypatch.setattr(traced, "_TRAINER", "moved")
     with pytest.warns(RuntimeWarning, match="a trial of a training step gave other values"):
         report = tw.keras.fuse(model, skip_padding=True)
     assert (report.fused, report.packed) == (["attention"], [])

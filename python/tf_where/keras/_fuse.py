@@ -6,8 +6,12 @@ from typing import Any
 import keras
 
 from tf_where._core import _tf_private
-from tf_where.keras import _model, _patches, _report, _self_check, _survey, _table, _traced
-from tf_where.keras._report import Report
+from tf_where.keras import _patches, _self_check, _table
+from tf_where.keras._report import report as _report
+from tf_where.keras._report import survey as _survey
+from tf_where.keras._report.report import Report
+from tf_where.keras._steps import model as _model
+from tf_where.keras._steps import traced
 
 # Where Keras and keras-hub keep a model's traces.
 _TRACES = "train_function", "test_function", "predict_function", "generate_function"
@@ -95,7 +99,7 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
     elif doubt and skip_padding:
         report.leave_out(paths[model], f"which layers skip their padding is not known, as {doubt}")
     if skip_padding:
-        _tf_private.retrace_functions_when(_traced.is_scored)
+        _tf_private.retrace_functions_when(traced.is_scored)
         report.summary.append(_OWN_STEP)
     for path in () if skip_padding else skipped_before:
         report.summary.append(

@@ -11,8 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where.keras import _model, _patches, _table
-from tf_where.keras._kind import TOKENS, WIDTH, Kind, Trial
+from tf_where.keras import _patches, _table
+from tf_where.keras._layers.kind import TOKENS, WIDTH, Kind, Trial
+from tf_where.keras._steps import model as _model
 
 
 def _randomize(layer: keras.Layer) -> None:

@@ -2,25 +2,19 @@
 
 import keras
 
-from tf_where.keras import (
-    _attention,
-    _dense,
-    _hub_attention,
-    _hub_masks,
-    _hub_tasks,
-    _norms,
-    _softmax,
-)
-from tf_where.keras._kind import Kind
+from tf_where.keras._families import hub_attention, hub_masks
+from tf_where.keras._generation import tasks
+from tf_where.keras._layers import attention, dense, norms, softmax
+from tf_where.keras._layers.kind import Kind
 
 KINDS = [
-    *_dense.KINDS,
-    *_norms.KINDS,
-    *_softmax.KINDS,
-    *_attention.KINDS,
-    *_hub_attention.KINDS,
-    *_hub_masks.KINDS,
-    *_hub_tasks.KINDS,
+    *dense.KINDS,
+    *norms.KINDS,
+    *softmax.KINDS,
+    *attention.KINDS,
+    *hub_attention.KINDS,
+    *hub_masks.KINDS,
+    *tasks.KINDS,
 ]
 
 

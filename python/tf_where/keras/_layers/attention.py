@@ -13,11 +13,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where._attention import api as attention
 from tf_where._padding.attention import Blind
-from tf_where.keras import _masks, _patches
-from tf_where.keras._kind import Kind, Trial, instance_of, sequences, tiny
-from tf_where.keras._masks import Masks
+from tf_where.keras import _patches
+from tf_where.keras._layers import masks as _masks
+from tf_where.keras._layers.kind import Kind, Trial, instance_of, sequences, tiny
+from tf_where.keras._layers.masks import Masks
 from tf_where.keras._patches import Method
 
 ATTEND, _MASK = "_compute_attention", "_compute_attention_mask"
@@ -68,7 +68,7 @@ def _objects(layer: keras.Layer) -> str | None:
 
 def _collect_masks(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     product = stock(**given)
-    if getattr(product, "dtype", None) != tf.bool or not attention.runs_native(tf.float32):
+    if getattr(product, "dtype", None) != tf.bool or not _masks.replaces_attention():
         return product
     tokens = {
         name: keras.ops.convert_to_tensor(given[name])

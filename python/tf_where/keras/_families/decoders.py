@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_where._core import _shapes
 from tf_where._core._types import Size
-from tf_where.keras._passes import Pair
+from tf_where.keras._generation.passes import Pair
 
 
 class Decoder:

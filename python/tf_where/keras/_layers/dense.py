@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from tf_where._padding import steps
 from tf_where._rows import native
-from tf_where.keras import _passes, _patches
-from tf_where.keras._kind import WIDTH, Kind, Trial, instance_of, sequences
+from tf_where.keras import _patches
+from tf_where.keras._generation import passes
+from tf_where.keras._layers.kind import WIDTH, Kind, Trial, instance_of, sequences
 from tf_where.keras._patches import Method
 
 # Not the sigmoid: Keras's losses want the logits before it.
@@ -38,7 +39,7 @@ def _multiply(
     x: tf.Tensor, kernel: tf.Tensor, bias: Any, name: str = "", transposes: bool = False
 ) -> tf.Tensor:
     bias = None if bias is None else tf.cast(bias, x.dtype)
-    where = current.where if (current := _passes.current.value) else None
+    where = current.where if (current := passes.current.value) else None
     return native.dense.on(x.dtype)(
         x, kernel, bias, where=where, activation=name, transpose_kernel=transposes
     )
@@ -46,7 +47,7 @@ def _multiply(
 
 def _weight(layer: keras.Layer, name: str) -> tf.Tensor:
     """With LoRA or mixed precision, reading it is a pass over all of it."""
-    return _passes.once((layer, name), lambda: tf.convert_to_tensor(getattr(layer, name)))
+    return passes.once((layer, name), lambda: tf.convert_to_tensor(getattr(layer, name)))
 
 
 def _dense(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
@@ -99,7 +100,7 @@ def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
             )
         return tf.reshape(matrix, [units, depth] if transposes else [depth, units]), bias
 
-    name, (matrix, bias) = _activation_name(layer.activation), _passes.once(layer, flat_weights)
+    name, (matrix, bias) = _activation_name(layer.activation), passes.once(layer, flat_weights)
     rows = _multiply(reshape_last(x, len(inner), [depth]), matrix, bias, name, transposes)
     result = reshape_last(rows, 1, outer)
     return result if name or layer.activation is None else layer.activation(result)
@@ -108,16 +109,16 @@ def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
 def _reversed(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """The head of a language model. A tied table is read as it lies, with no transpose."""
     x = given["inputs"]
-    if _passes.current.value and not given.get("reverse"):
+    if passes.current.value and not given.get("reverse"):
         # A layer around this one may have turned Keras's own cast off.
-        table = _passes.once(
+        table = passes.once(
             (layer, "embeddings"), lambda: tf.cast(layer.embeddings, layer.compute_dtype)
         )
         return keras.ops.take(table, tf.cast(x, tf.int32), axis=0)
     if given.get("reverse") is not True or not isinstance(x, tf.Tensor):
         return stock(**given)
     stored = _weight(layer, "embeddings" if layer.tie_weights else "reverse_embeddings")
-    table = _passes.once(layer, lambda: tf.cast(stored, layer.reverse_dtype or stored.dtype))
+    table = passes.once(layer, lambda: tf.cast(stored, layer.reverse_dtype or stored.dtype))
     x = tf.cast(x, layer.reverse_dtype or x.dtype)
     if not _fits(x, table.dtype, [layer.output_dim]):
         return stock(**given)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_where._core import _checks
 from tf_where._reductions import api, native
-from tf_where.keras._kind import TOKENS, Kind, Trial, instance_of, sequences
+from tf_where.keras._layers.kind import TOKENS, Kind, Trial, instance_of, sequences
 from tf_where.keras._patches import Method
 
 

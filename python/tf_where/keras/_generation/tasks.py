@@ -11,10 +11,12 @@ import tensorflow as tf
 
 from tf_where._attention import api as attention
 from tf_where._core import _checks, _tf_private
-from tf_where.keras import _generation, _passes, _patches
-from tf_where.keras._decoders import FAMILIES, Translator
-from tf_where.keras._hub_attention import SMALL
-from tf_where.keras._kind import Kind, Trial, from_hub, tiny
+from tf_where.keras import _patches
+from tf_where.keras._families.decoders import FAMILIES, Translator
+from tf_where.keras._families.hub_attention import SMALL
+from tf_where.keras._generation import generation as _generation
+from tf_where.keras._generation import passes
+from tf_where.keras._layers.kind import Kind, Trial, from_hub, tiny
 from tf_where.keras._patches import Method
 
 STEP, _ANGLES = "generate_step", "_compute_cos_sin_embedding"
@@ -27,12 +29,12 @@ _rotary = from_hub("Phi3SuScaledRotaryEmbedding", "RotaryEmbedding")
 
 def _angles(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     """The cosines and sines for the positions of a pass, once for all its blocks."""
-    current, x = _passes.current.value, given["inputs"]
-    if not isinstance(current, _passes.Prompt):
+    current, x = passes.current.value, given["inputs"]
+    if not isinstance(current, passes.Prompt):
         return stock(**given)
     key = repr((type(layer), layer.get_config() | {"name": ""}, x.shape.rank, x.shape[-1]))
     if key not in current.shared:
-        if isinstance(current, _passes.Step):
+        if isinstance(current, passes.Step):
             current.shared[key] = stock(x, current.position)
         else:  # Phi3 chooses its frequencies by the length, which for keras-hub is the whole one.
             whole = tf.zeros([1, current.length, *[1] * (x.shape.rank - 3), x.shape[-1]], x.dtype)
@@ -90,7 +92,7 @@ def _generate(task: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     if (extras := decoder.extras(inputs)) is not None and not obstacle(task):
         try:
             generation = _generation.Generation(decoder, inputs, stops)
-        except _passes.NotOnTheKernelError:
+        except passes.NotOnTheKernelError:
             pass
         else:
             return generation.run() | extras

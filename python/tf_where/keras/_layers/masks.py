@@ -15,7 +15,8 @@ from tf_where._attention import api
 from tf_where._attention.problem import Problem
 from tf_where._padding import attention
 from tf_where._padding.attention import Blind
-from tf_where.keras import _passes, _patches
+from tf_where.keras import _patches
+from tf_where.keras._generation import passes
 
 _NOTE = "_tf_where_masks"
 
@@ -85,6 +86,11 @@ def _is_plain(part: Any) -> bool:
     return is_usual and not _patches.own_method(part, kind, "call")
 
 
+def replaces_attention(dtype: tf.DType = tf.float32) -> bool:
+    """Whether attention goes through `attend` here. Our stock form is no faster than Keras's."""
+    return api.runs_native(dtype)
+
+
 def can_attend(layer: keras.Layer, inputs: list[Any], dropout: Any, training: Any) -> bool:
     """Whether the kernel can take an attention's query, key and value, here and now."""
     if not all(isinstance(each, tf.Tensor) and each.shape.rank == 4 for each in inputs):
@@ -95,8 +101,7 @@ def can_attend(layer: keras.Layer, inputs: list[Any], dropout: Any, training: An
     is_known = isinstance(training, bool | None)
     if dropout is not None and (not is_known or (training and np.float32(dropout.rate) >= 1)):
         return False
-    # Our stock form is no faster than Keras's own.
-    return len({each.dtype for each in inputs}) == 1 and api.runs_native(inputs[0].dtype)
+    return len({each.dtype for each in inputs}) == 1 and replaces_attention(inputs[0].dtype)
 
 
 def _before_repeat(x: tf.Tensor, group: int) -> tf.Tensor:
@@ -137,7 +142,7 @@ def attend(
     query, *pair = inputs
     sources = [_before_repeat(each, repeats) for each in pair]
     key, value = sources if sources[0].shape[2] == sources[1].shape[2] else pair
-    if (current := _passes.current.value) and repeats > 1 and key is pair[0]:
+    if (current := passes.current.value) and repeats > 1 and key is pair[0]:
         key, value = (each[:, :, ::repeats] for each in pair)
     rate = 0.0 if dropout is None else float(np.float32(dropout.rate))
     seeds = dropout.seed_generator.next() if dropout and rate else [0, 0]

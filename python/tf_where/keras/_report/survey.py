@@ -14,8 +14,9 @@ from tf_where._padding import attention, axes, steps
 from tf_where._padding.api import Skipping
 from tf_where._padding.facts import Depends
 from tf_where._padding.steps import Step
-from tf_where.keras import _patches, _traced
+from tf_where.keras import _patches
 from tf_where.keras._patches import Method
+from tf_where.keras._steps import traced
 
 _PRODUCTS = axes.PRODUCTS | named("Conv1D Conv2D Conv3D DepthwiseConv2dNative TfWhere>Dense")
 # The steps that are worth skipping.
@@ -51,9 +52,9 @@ class Survey:
                 for name in ("call", "quantized_call") if layer.built else ():
                     _patches.wrap(layer, name, functools.partial(self._watch, layer))
             skipping, start = Skipping(), _tf_private.number_now()
-            with _traced.outermost.of(model):
+            with traced.outermost.of(model):
                 returned = model(given)
-            results = _traced.Results(model, returned)
+            results = traced.Results(model, returned)
             self._plan = skipping.plan(start, results.outputs, results.others)
             self._facts = skipping.facts
             outputs = list(filter(results.is_own, keras.tree.flatten(returned)))

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._rows import layers, native
-from tf_where.keras._kind import WIDTH, Kind, Trial, instance_of, sequences
+from tf_where.keras._layers.kind import WIDTH, Kind, Trial, instance_of, sequences
 from tf_where.keras._patches import Method
 
 # For each of keras-hub's RMS norms: whether it weights by `1 + scale`.

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from tf_where._core import _checks, _tf_private
 from tf_where._core._types import Size
-from tf_where.keras import _passes, _patches
-from tf_where.keras._decoders import Decoder, Translator
-from tf_where.keras._passes import Encoded, Pair, Pass, Prompt, Step
+from tf_where.keras import _patches
+from tf_where.keras._families.decoders import Decoder, Translator
+from tf_where.keras._generation import passes
+from tf_where.keras._generation.passes import Encoded, Pair, Pass, Prompt, Step
 
 
 def _is_hubs(sampler: Any, *methods: str) -> bool:
@@ -74,7 +75,7 @@ class Generation:
         # An attention that sees nothing may take the mean of all values.
         where = mask | ~tf.reduce_any(mask, 1, keepdims=True)
         where, mask, ids = _cut(where, mask, tf.convert_to_tensor(inputs["encoder_token_ids"]))
-        with _passes.current.of(Pass(where, self._kept)):
+        with passes.current.of(Pass(where, self._kept)):
             states = decoder.task.call_encoder(ids, mask)
             return Encoded([decoder.project(each, states) for each in decoder.blocks], mask)
 
@@ -92,7 +93,7 @@ class Generation:
         where, ids, given = _cut(where, self._ids, self._given)
         masks = {"padding_mask": given} if decoder.keeps_prompt else {}
         prompt = Prompt(where, self._kept, self._length, self._encoded)
-        with _passes.current.of(prompt):
+        with passes.current.of(prompt):
             self._hidden = decoder.hidden(ids, 0, **masks)
         prompt.require_all_of(len(decoder.blocks))
         self._caches = prompt.caches
@@ -101,7 +102,7 @@ class Generation:
         self._logits(self._last, tf.zeros_like(self._given[:, :1]))
 
     def _logits(self, hidden: tf.Tensor, where: tf.Tensor | None) -> tf.Tensor:
-        with _passes.current.of(Pass(where, self._kept)):
+        with passes.current.of(Pass(where, self._kept)):
             return tf.squeeze(self._decoder.logits(hidden), 1)
 
     def _ends(self, ids: tf.Tensor) -> tf.Tensor:
@@ -140,7 +141,7 @@ class Generation:
             place,
             writes,
         )
-        with _passes.current.of(step):
+        with passes.current.of(step):
             hidden = self._decoder.hidden(tf.gather(ids, position[None], axis=1), position)
         step.require_all_of(len(caches))
         hidden = tf.where(is_known, self._for_beams(self._last, rows), hidden)

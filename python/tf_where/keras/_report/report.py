@@ -7,9 +7,11 @@ import textwrap
 import keras
 
 from tf_where._padding import attention
-from tf_where.keras import _dense, _hub_tasks, _patches
-from tf_where.keras._kind import Kind
-from tf_where.keras._survey import Survey
+from tf_where.keras import _patches
+from tf_where.keras._generation import tasks as _hub_tasks
+from tf_where.keras._layers import dense
+from tf_where.keras._layers.kind import Kind
+from tf_where.keras._report.survey import Survey
 
 # A reason that many layers share is printed with this many of them.
 _NAMES_SHOWN = 3
@@ -81,8 +83,8 @@ def _add_kernels(
     for layer, path in paths.items():
         if (kind := kinds.get(layer)) is None or kind.role in _UNLISTED or path in report.skipped:
             continue
-        if _dense.is_quantized(layer):
-            report.leave_out(path, _dense.QUANTIZED)
+        if dense.is_quantized(layer):
+            report.leave_out(path, dense.QUANTIZED)
             continue
         if kind.role == "dropout":
             runs = layer.rate > 0 and (survey is None or layer in survey.called)
@@ -160,8 +162,8 @@ def describe(
     for layer, path in paths.items():
         if layer in objections and kinds[layer].role not in _UNLISTED:
             report.leave_out(path, objections[layer])
-        elif layer not in shown and _dense.is_quantized(layer):
-            report.leave_out(path, _dense.QUANTIZED)
+        elif layer not in shown and dense.is_quantized(layer):
+            report.leave_out(path, dense.QUANTIZED)
     counts = _add_kernels(report, shown, kinds, survey)
     found = ", ".join(f"{count} {role}" for role, count in sorted(counts.items()))
     report.summary.append(f"Layers on the kernels: {found or 'none'}.")

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from tf_where._core._backend import portable
 from tf_where._padding import api as padding
-from tf_where.keras import _patches, _traced
+from tf_where.keras import _patches
 from tf_where.keras._patches import Method
+from tf_where.keras._steps import traced
 
 # The models that were fused with that option; and those that have been told of a slow loss.
 skip_padding: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
@@ -20,27 +21,27 @@ _warned: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 
 
 def _for_converters(stock: Method, *args: Any, **kwargs: Any) -> Any:
-    callers = () if tf.executing_eagerly() else _traced.callers()
-    is_converting = any(module.startswith(_traced.CONVERTERS) for module, _ in callers)
+    callers = () if tf.executing_eagerly() else traced.callers()
+    is_converting = any(module.startswith(traced.CONVERTERS) for module, _ in callers)
     with portable() if is_converting else contextlib.nullcontext():
         return stock(*args, **kwargs)
 
 
 def _record() -> padding.Skipping | None:
     """None for an eager call, which runs the layers' Python code as it stands, on all tokens."""
-    is_plain = tf.executing_eagerly() or _traced.outermost.value is not None
-    return None if is_plain else padding.current(_traced.is_scored)
+    is_plain = tf.executing_eagerly() or traced.outermost.value is not None
+    return None if is_plain else padding.current(traced.is_scored)
 
 
 def _call(model: keras.Layer, stock: Method, *args: Any, **kwargs: Any) -> Any:
     if (skipping := _record()) is None:
         return stock(*args, **kwargs)
     with skipping.calling() as start:
-        with _traced.outermost.of(model):
+        with traced.outermost.of(model):
             returned = stock(*args, **kwargs)
         try:
             if model in skip_padding:
-                return _traced.Results(model, returned).without_padding(skipping, start)
+                return traced.Results(model, returned).without_padding(skipping, start)
         except Exception as error:
             padding.warn_of(error)
         return returned

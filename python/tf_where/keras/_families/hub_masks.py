@@ -7,12 +7,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from tf_where._attention import api as attention
-from tf_where.keras import _masks
-from tf_where.keras._hub_attention import SMALL
-from tf_where.keras._kind import TOKENS, Kind, Trial, from_hub, sequences, tiny
+from tf_where.keras._families.hub_attention import SMALL
+from tf_where.keras._layers import masks as _masks
+from tf_where.keras._layers.kind import TOKENS, Kind, Trial, from_hub, sequences, tiny
 from tf_where.keras._patches import Method
 
 
@@ -26,7 +24,7 @@ def _is_causal_alone(block: keras.Layer, given: dict[str, Any]) -> bool:
 
 def _collect_masks(block: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     product = stock(**given)
-    if not attention.runs_native(tf.float32) or not _is_causal_alone(block, given):
+    if not _masks.replaces_attention() or not _is_causal_alone(block, given):
         return product
     if "hidden_states" in given:  # T5 has merged its masks before.
         masks = _masks.to_masks(given["attention_mask"], is_for_softmax=False)

@@ -11,11 +11,13 @@ import tensorflow as tf
 from tf_where._core import _tf_private
 from tf_where._padding.attention import Blind
 from tf_where._padding.zeros import constant
-from tf_where.keras import _masks, _passes, _patches
-from tf_where.keras._attention import ATTEND
-from tf_where.keras._dense import reshape_last
-from tf_where.keras._kind import TOKENS, WIDTH, Kind, Trial, from_hub, sequences, tiny
-from tf_where.keras._masks import Masks
+from tf_where.keras import _patches
+from tf_where.keras._generation import passes
+from tf_where.keras._layers import masks as _masks
+from tf_where.keras._layers.attention import ATTEND
+from tf_where.keras._layers.dense import reshape_last
+from tf_where.keras._layers.kind import TOKENS, WIDTH, Kind, Trial, from_hub, sequences, tiny
+from tf_where.keras._layers.masks import Masks
 from tf_where.keras._patches import Method
 
 # The settings of a trial. Each class takes those that it has.
@@ -141,8 +143,8 @@ def _t5_bias(layer: keras.Layer, mask: Any, queries: Any, keys: Any) -> tf.Tenso
     masks = _masks.noted(mask)
     if masks is None:
         masks = Masks(() if mask is None else (_masks.with_heads(tf.cast(mask, tf.bool)),))
-    bias, step = None, _passes.current.value
-    if layer.use_relative_attention_bias and isinstance(step, _passes.Step):
+    bias, step = None, passes.current.value
+    if layer.use_relative_attention_bias and isinstance(step, passes.Step):
         keys = step.length + 1
         bias = layer.compute_bias(queries, keys, step.position)
     elif layer.use_relative_attention_bias:

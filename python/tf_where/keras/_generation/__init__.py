@@ -1,0 +1,1 @@
+"""Generates tokens, and computes only those that exist."""

@@ -1,0 +1,1 @@
+"""Finds out and tells what `fuse` did to a model."""

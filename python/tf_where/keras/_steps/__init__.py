@@ -1,0 +1,1 @@
+"""A fused model's traced steps: its call, its loss and its metrics."""
