@@ -19,15 +19,15 @@ _SETUP = "setup"
 
 
 @functools.cache
-def _python() -> str:
-    return str(hub.python(pretrained=True))
+def _python(pretrained: bool) -> str:
+    return str(hub.python(pretrained))
 
 
 @contextlib.contextmanager
-def environment() -> Iterator[None]:
+def environment(pretrained: bool = True) -> Iterator[None]:
     """Gives the rivals new processes, in keras-hub's environment."""
     workers.close()
-    workers.python = _python()
+    workers.python = _python(pretrained)
     try:
         yield
     finally:

@@ -1,13 +1,14 @@
 """A long-lived process for each rival. All but the one that has the turn are stopped."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
@@ -25,6 +26,8 @@ _TUNED = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC
 
 # The interpreter that new workers start with.
 python = sys.executable
+# What new workers are told about GPUs.
+_devices: Mapping[str, str] = _ON_THE_CPU
 # The libraries that the workers have reported, since this was last cleared.
 versions: dict[str, str] = {}
 
@@ -37,7 +40,7 @@ class _Worker:
             self._process = subprocess.Popen(
                 [python, "-m", __name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **_ON_THE_CPU, **environment},
+                env={**os.environ, **_devices, **environment},
             )
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -89,6 +92,19 @@ def close(but: Collection[str] = ()) -> None:
     """Ends the workers, except those that are named."""
     for name in _workers.keys() - set(but):
         _workers.pop(name).close()
+
+
+@contextlib.contextmanager
+def use_any_device() -> Iterator[None]:
+    """Gives the rivals new processes, which see any GPU and take only the memory that they use."""
+    global _devices
+    close()
+    _devices = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    try:
+        yield
+    finally:
+        close()
+        _devices = _ON_THE_CPU
 
 
 def _serve(pipe: Connection) -> None:

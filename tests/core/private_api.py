@@ -91,6 +91,7 @@ def features(tw):
     def for_fuse():
         private, seen = tw._core._tf_private, []
         private.after_each_trace(seen.append)
+        private.is_xla_above(0)
         private.around_each_gradient(lambda backprop: backprop.run(backprop.sources))
         with tf.GradientTape() as tape, private.new_function_graph("survey").as_default():
             y = tf.constant(1.0)

@@ -1,5 +1,6 @@
 """Parts of a graph: the functions that an op calls, and the ops that a function needs."""
 
+import graphlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -35,6 +36,36 @@ def ancestors(
             found[id(tensor)] = tensor
             stack += sources(tensor)
     return list(found.values())
+
+
+def in_order(tensors: Iterable[tf.Tensor]) -> list[tf.Operation]:
+    """The ops that these tensors come from, each after its inputs."""
+    sources = {x.op: [each.op for each in x.op.inputs] for x in ancestors(tensors)}
+    return list(graphlib.TopologicalSorter(sources).static_order())
+
+
+def reads_values(tensor: tf.Tensor) -> bool:
+    """Whether a tensor depends on more than shapes and constants."""
+    found = ancestors(
+        [tensor], lambda x: () if x.op.type in _op_types.SHAPE_QUERIES else x.op.inputs
+    )
+    return any(not each.op.inputs and each.op.type != "Const" for each in found)
+
+
+def may_be_sized_by_values(tensors: Iterable[tf.Tensor]) -> bool:
+    """Whether a size of these tensors may depend on the data, and not only on its shapes."""
+
+    def is_bound(x: tf.Tensor) -> bool:
+        is_short = x.shape.is_fully_defined() and x.shape.rank <= 2
+        return is_short and x.dtype.is_integer and reads_values(x)
+
+    def counts(op: tf.Operation) -> bool:
+        calls = any("func" in each.type for each in op.op_def.attr)
+        return calls or op.type.startswith(("Ragged", "TfWhere>", "Unique", "Where"))
+
+    found = ancestors(tensors, lambda x: () if x.shape.is_fully_defined() else x.op.inputs)
+    ops = {x.op for x in found if not x.shape.is_fully_defined()}
+    return any(counts(op) or any(map(is_bound, op.inputs)) for op in ops)
 
 
 def live_ops(graph: tf.Graph, outputs: list[tf.Tensor]) -> list[tf.Operation]:

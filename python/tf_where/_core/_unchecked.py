@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where._core import _bits, _dtypes, _op_types, _tf_private
+from tf_where._core import _bits, _dtypes, _subgraphs, _tf_private
 from tf_where._core._scopes import Scope
 from tf_where._results import Padded, Unique
 
@@ -19,20 +19,6 @@ from tf_where._results import Padded, Unique
 VERDICT = "tf_where_verdict"
 # The conditions that the innermost open call has noted.
 _conditions = Scope[list[tf.Tensor]]()
-
-
-def _reads_values(condition: tf.Tensor) -> bool:
-    """Whether the condition depends on more than shapes and constants."""
-    pending, seen = [condition.op], set()
-    while pending:
-        op = pending.pop()
-        if op in seen or op.type == "Const" or op.type in _op_types.SHAPE_QUERIES:
-            continue
-        if not op.inputs:
-            return True
-        seen.add(op)
-        pending += [each.op for each in op.inputs]
-    return False
 
 
 def note(condition: tf.Tensor) -> None:
@@ -85,7 +71,7 @@ def guarded(call: Callable[[], Any], is_portable: bool) -> Any:
     conditions = [each for each in noted if each.graph is graph]
     if conditions and not (is_portable or _tf_private.is_tracing_for_xla()):
         # This graph most likely keeps its assertions, and most calls would pay a pass for a shape.
-        conditions = list(filter(_reads_values, conditions))
+        conditions = list(filter(_subgraphs.reads_values, conditions))
     if not (conditions and graph.building_function):
         return result
     return _spoiled(result, tf.identity(functools.reduce(tf.logical_and, conditions), VERDICT))

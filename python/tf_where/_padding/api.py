@@ -8,15 +8,21 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tf_where._core import _backend, _subgraphs, _tf_private
-from tf_where._padding import heads, outputs
+from tf_where._core import _subgraphs, _tf_private
+from tf_where._padding import attention, axes, feeding, heads, modes, outputs
+from tf_where._padding.arrangement import Arrangement
+from tf_where._padding.bins import Bins
 from tf_where._padding.demands import Demands
 from tf_where._padding.facts import Facts
 from tf_where._padding.gradients import Gradients, StandIns
+from tf_where._padding.layouts import Layouts
+from tf_where._padding.modes import Caller, Mode
 from tf_where._padding.outputs import Output
 from tf_where._padding.packing import Packed, Packing
 from tf_where._padding.readers import Readers
 from tf_where._padding.rewrite import Rewrite
+from tf_where._padding.sequence import OneSequence
+from tf_where._padding.steps import Step
 from tf_where._padding.zeros import Zeros
 
 _T = TypeVar("_T")
@@ -43,17 +49,21 @@ class Skipping:
     """The calls of fused models in one graph, with their losses and their gradients.
 
     Attributes:
+        mode: How the padding is left out.
         facts: What is known of the graph's tensors.
         heads: The products behind its logits.
         has_loss: Whether it has computed a loss or metrics.
         gradients: Those that it takes.
     """
 
-    def __init__(self) -> None:
-        self.facts = Facts()
-        self.heads, self.has_loss = heads.Heads(self.facts), False
+    def __init__(self, mode: Mode) -> None:
+        self.mode, self.facts, self.has_loss = mode, Facts(), False
+        self.heads = heads.Heads(self.facts, mode.has_bins or _tf_private.is_tracing_for_xla())
         self._start, self._readers = _tf_private.number_now(), Readers()
         self._zeros, self._packing = Zeros(self.facts), Packing(self.facts)
+        self._feeds = feeding.Feeds(self.facts.graph)
+        self._sequence = OneSequence(self.facts, self._packing) if mode is Mode.SEQUENCE else None
+        # The outputs as that sequence has them, from which the loss goes on.
         self._packed: dict[str, Packed] = {}
         self.gradients = Gradients(self.facts, self._readers, self._packing)
 
@@ -78,7 +88,8 @@ class Skipping:
         if _tf_private.have_tangents(roots):  # Forward mode may follow any of the old tensors.
             return {}
         plan = self.plan(start, results, others)
-        stand_ins, rewrite = self._rewrite(start, plan, roots, {}, {})
+        stand_ins = StandIns(self.facts, start)
+        rewrite = Rewrite(self.facts, self._packing, plan, roots, self._arrangement(), {}, {})
         for shown, old in [(each.shown, x) for each in results for x in each.tensors]:
             if shown and id(old) not in stand_ins.results:
                 new, packed = outputs.filled(self.facts, self._packing, rewrite, old, shown.layout)
@@ -86,7 +97,7 @@ class Skipping:
                 self.facts.stand_for(new, old)
                 self.heads.stand_for(new, old, rewrite.batch)
                 self._readers.outputs[new.name] = shown
-                self._packed |= {} if packed is None else {new.name: packed}
+                self._packed |= {new.name: packed} if packed and self._sequence else {}
         return self.gradients.hand_out(stand_ins, rewrite, roots)
 
     def follow(self, read: Callable[[], _T]) -> tuple[_T, bool]:
@@ -137,26 +148,42 @@ class Skipping:
                 wanted.add(self._packing.kept(layout._replace(rows=tokens)))
         substitutes, new = self.heads.substitutes(plan, roots), {}
         if read or substitutes:
-            stand_ins, rewrite = self._rewrite(self._start, plan, roots, self._packed, substitutes)
+            stand_ins = StandIns(self.facts, self._start)
+            rewrite = Rewrite(
+                self.facts, self._packing, plan, roots, self._sequence, self._packed, substitutes
+            )
             new = self.gradients.hand_out(stand_ins, rewrite, roots)
         readers.settle(each for each in roots if id(each) not in new)
         return new, None in read.values()
 
-    def _rewrite(
-        self, start: int, plan: Demands, roots: list[tf.Tensor], given: Any, substitutes: Any
-    ) -> tuple[StandIns, Rewrite]:
-        stand_ins = StandIns(self.facts, start)
-        packs = _backend.runs_on_a_cpu() and not _tf_private.is_tracing_for_xla()
-        given = given if packs else None
-        return stand_ins, Rewrite(self.facts, self._packing, plan, roots, given, substitutes)
+    def skipping_steps(self, plan: Demands) -> set[Step]:
+        """Those that `apply` would keep off the padding: by packing, or by a kernel's mask."""
+        layouts, arrangement = Layouts(self.facts, plan), self._arrangement()
 
-    def finish(self, is_scored: bool) -> None:
-        """For a graph that is complete. If it `is_scored`, no fill may reach any of its results."""
+        def skips(step: Step) -> bool:
+            takes_a_mask = step.kind in (attention.KIND, *axes.ROW_LAYERS)
+            if takes_a_mask and modes.has_kernels():
+                return True
+            return arrangement is not None and layouts.can_pack(step, arrangement)
+
+        return {step for step, demand in plan.of_step.items() if demand and skips(step)}
+
+    def _arrangement(self) -> Arrangement | None:
+        """For one call."""
+        if not self.mode.has_bins:
+            return self._sequence
+        ask = self._feeds.add if self.mode is Mode.COMPILED_BINS else feeding.in_the_graph
+        return Bins(self.facts, self._packing, ask)
+
+    def finish(self, caller: Caller) -> _tf_private.Feed | None:
+        """For a graph that is complete. Returns what has to precede each of its calls."""
+        is_scored = caller.is_scored()
         self.gradients.is_finished, graph = True, self.facts.graph
         own = filter(self._readers.is_open, graph.get_operations()) if self._readers.outputs else ()
         sinks = [op for op in own if (is_scored and op.op_def.is_stateful) or _computes_a_loss(op)]
         ends = [*graph.outputs, *self.gradients.targets] if is_scored else []
         self._readers.read_whole([*ends, *(x for op in sinks for x in op.inputs)])
+        return self._feeds.ahead(lambda: modes.may_run_python(caller))
 
     def _ops(self, start: int) -> list[tf.Operation]:
         return [op for op in self.facts.graph.get_operations() if _tf_private.number_of(op) > start]
@@ -172,25 +199,22 @@ def _differentiate(backprop: _tf_private.Backprop) -> list[Any]:
 
 
 @functools.cache
-def _watch(is_scored: Callable[[], bool]) -> None:
-    def finish(graph: tf.Graph) -> None:
-        if skipping := getattr(graph, _RECORD, None):
-            skipping.finish(is_scored())
+def _watch(caller: Caller) -> None:
+    def finish(graph: tf.Graph) -> _tf_private.Feed | None:
+        skipping: Skipping | None = getattr(graph, _RECORD, None)
+        return skipping.finish(caller) if skipping else None
 
     _tf_private.around_each_gradient(_differentiate)
     _tf_private.after_each_trace(finish)
 
 
-def current(is_scored: Callable[[], bool]) -> Skipping | None:
-    """That of the function which is being traced. None where no graph may be rewritten.
-
-    `is_scored` tells, where a function is called, whether its results may reach a loss.
-    """
+def current(caller: Caller) -> Skipping | None:
+    """That of the function which is being traced. None where no graph may be rewritten."""
     graph = tf.compat.v1.get_default_graph()
     if not graph.building_function or _tf_private.is_tracing_for_vectorized_map():
         return None
     if not hasattr(graph, _RECORD):
-        _watch(is_scored)
-        setattr(graph, _RECORD, Skipping())
+        _watch(caller)
+        setattr(graph, _RECORD, Skipping(modes.of_trace(caller)))
     skipping: Skipping = getattr(graph, _RECORD)
     return skipping

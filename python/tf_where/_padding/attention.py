@@ -1,7 +1,6 @@
 """Attention as one step: with the batches broadcast as Keras does, and on packed tokens."""
 
 import dataclasses
-import enum
 import functools
 
 import tensorflow as tf
@@ -11,6 +10,9 @@ from tf_where._attention.problem import Problem
 from tf_where._core import _shapes
 from tf_where._core._types import Size
 from tf_where._masks.api import boolean_mask
+from tf_where._padding import plain_attention
+from tf_where._padding.blind import Blind, hiding_bias
+from tf_where._padding.plain_attention import for_each_head
 from tf_where._padding.steps import Step
 from tf_where._reductions.api import reduce_mean
 from tf_where._where import where_v2
@@ -18,14 +20,6 @@ from tf_where._where import where_v2
 KIND = "Attention"
 # The attribute by which a result in a graph tells what `attend` was given.
 _NOTE = "_tf_where_attention"
-
-
-class Blind(enum.IntEnum):
-    """What a query gets that sees nothing. That depends on how a layer hides its scores."""
-
-    ZEROS = 0  # It multiplies the weights by the mask.
-    MEAN = 1  # It replaces the scores with one number, so all values weigh the same.
-    ROUNDED = 2  # It adds -1e9 to them, and large scores survive the rounding.
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -84,20 +78,19 @@ def _is_blind(statistics: tf.Tensor) -> tf.Tensor:
 
 def _with_rounded_scores(p: Problem, is_blind: tf.Tensor) -> tf.Tensor:
     """The results of the blind queries, and zeros for the others."""
-    # The kernel adds in float32, where bfloat16 would keep 16 bits less.
-    offset = tf.cast(-1e9 * (2**16 if p.query.dtype == tf.bfloat16 else 1), p.query.dtype)
+    offset = tf.cast(hiding_bias(p.query.dtype), p.query.dtype)
     bias = offset + (p.bias[0] if p.bias else tf.zeros([1, 1, 1, 1], offset.dtype))
     p = p._replace(bias=[bias], masks=[tf.transpose(is_blind, [0, 2, 1, 3])], left=-1, right=-1)
     return native.attend.on(p.query.dtype)(p)[0]
 
 
 def attend(problem: Problem, blind: Blind, queries: tf.Tensor | None = None) -> tf.Tensor:
-    """Runs the kernel.
+    """Runs the kernel or, where that does not run, plain ops. A graph sees one step.
 
     Args:
         problem: Any of its tensors may have a batch of 1.
         blind: What a query gets that sees nothing.
-        queries: `[batch, T]`, the only queries to compute.
+        queries: `[batch, T]`, the only queries that are needed.
     """
     is_traced = not tf.executing_eagerly()
     if is_traced:  # A tensor from outside the graph is not part of it until an op reads it.
@@ -106,28 +99,28 @@ def attend(problem: Problem, blind: Blind, queries: tf.Tensor | None = None) -> 
             x if getattr(x, "graph", 0) is graph else tf.identity(x) for x in _inputs(problem)
         ]
         problem = with_inputs(problem, inputs)
-    p = _with_one_batch(problem)
-    if queries is not None:
-        p = p._replace(masks=[*p.masks, queries[:, None, :, None]])
-    result, statistics = native.attend.on(p.query.dtype)(p)
-    if blind and (problem.masks or problem.left >= 0):
-        is_blind = _is_blind(statistics)
-        is_blind = is_blind if queries is None else is_blind & queries[:, :, None, None]
-        if blind is Blind.ROUNDED:
-            result += _with_rounded_scores(p, is_blind)
-        else:
-            means = reduce_mean(p.value, 1, True, where=tf.reduce_any(is_blind, [1, 2], True))
-            result = where_v2(is_blind, _for_each_head(means, p.query), result)
+    blind = blind if problem.masks or problem.left >= 0 else Blind.ZEROS
+    if native.attend.runs_native(problem.query.dtype):
+        result = _on_the_kernel(_with_one_batch(problem), blind, queries)
     else:
-        blind = Blind.ZEROS
+        result = plain_attention.attend(problem, blind)
     if is_traced:
         setattr(result, _NOTE, (problem, blind))
     return result
 
 
-def _for_each_head(values: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-    group = query.shape[2] // values.shape[-2]
-    return values if group == 1 else tf.repeat(values, group, values.shape.rank - 2)
+def _on_the_kernel(p: Problem, blind: Blind, queries: tf.Tensor | None) -> tf.Tensor:
+    if queries is not None:
+        p = p._replace(masks=[*p.masks, queries[:, None, :, None]])
+    result, statistics = native.attend.on(p.query.dtype)(p)
+    if blind is Blind.ZEROS:
+        return result
+    is_blind = _is_blind(statistics)
+    is_blind = is_blind if queries is None else is_blind & queries[:, :, None, None]
+    if blind is Blind.ROUNDED:
+        return result + _with_rounded_scores(p, is_blind)
+    means = reduce_mean(p.value, 1, True, where=tf.reduce_any(is_blind, [1, 2], True))
+    return where_v2(is_blind, for_each_head(means, p.query), result)
 
 
 def attend_packed(p: Problem, blind: Blind, batch: Size, keys: Size) -> tf.Tensor:
@@ -150,7 +143,7 @@ def attend_packed(p: Problem, blind: Blind, batch: Size, keys: Size) -> tf.Tenso
     values = tf.cast(boolean_mask(p.value, is_read[None]), tf.float64)
     sums = tf.math.unsorted_segment_sum(values, boolean_mask(of_keys, is_read), batch)
     means = tf.gather_nd(sums, owners[:, None]) / tf.cast(tf.maximum(keys, 1), tf.float64)
-    means = _for_each_head(tf.cast(means, result.dtype), p.query)
+    means = for_each_head(tf.cast(means, result.dtype), p.query)
     return tf.tensor_scatter_nd_add(result, places, means)
 
 

@@ -14,6 +14,8 @@ from tf_where._padding.steps import SPARSE_LOSS, Step
 from tf_where._rows import native
 from tf_where._rows.stock import Scores
 
+# A head with fewer is a small part of any model's work, and not worth the stock form's loop.
+MANY_CLASSES = 1000
 # Gives the new tensor for an old one.
 Rewritten = Callable[[tf.Tensor], tf.Tensor]
 # Gives a step's result, for the rows that a mask selects, or for all.
@@ -77,8 +79,9 @@ class Head(NamedTuple):
 class Heads:
     """The heads of one call of a model, and the losses that have been computed from them."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self, facts: Facts, on_stock_ops: bool) -> None:
+        """`on_stock_ops` says whether the loss's stock form may take the place of the kernel."""
+        self._facts, self._on_stock_ops = facts, on_stock_ops
         self._found: dict[str, Head | None] = {}
         # For the `key` of each: the predictions of its loss, and the rows that have one.
         self._predicted: dict[object, tuple[tf.Tensor, tf.Tensor]] = {}
@@ -139,9 +142,12 @@ class Heads:
         source = self._facts.step(kernel.op)
         if source.kind == "Transpose" and source.run and source.axes[0] == {0: 1, 1: 0}:
             kernel, transposes = source.inputs[0], not transposes
-        if self._facts.is_activation(kernel) or not native.dense.runs_native(hidden.dtype):
-            return None
         head = Head(hidden, kernel, transposes)
+        pays = self._on_stock_ops and head.classes >= MANY_CLASSES
+        if self._facts.is_activation(kernel) or not (
+            pays or native.dense.runs_native(hidden.dtype)
+        ):
+            return None
         return self._biased(head, *bias) if bias else head
 
     def _biased(self, head: Head | None, bias: tf.Tensor) -> Head | None:

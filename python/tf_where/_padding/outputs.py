@@ -100,7 +100,8 @@ def filled(
 ) -> tuple[tf.Tensor, Packed | None]:
     """The new values of an output, with the fill at its padding; and packed, if they were so."""
     packed = Packed(layout, rewrite.at(old, layout)) if old.name in rewrite.packed else None
-    new, fill = rewrite.batch(old) if packed is None else packing.unpack(packed), _fill(facts, old)
+    new = rewrite.batch(old) if packed is None else rewrite.arrangement.unpack(packed)
+    fill = _fill(facts, old)
     if packed is None or fill is not None:
         fill = tf.zeros([], old.dtype) if fill is None else fill
         new = batch_select(packing.kept(layout), new, fill)

@@ -1,4 +1,4 @@
-"""Moves tensors between the layout of a batch and that of one sequence, `[1, count, ...]`."""
+"""Sets of a batch's tokens, and the masks that say at run time which tokens those are."""
 
 import functools
 from typing import NamedTuple
@@ -6,8 +6,6 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_where._core import _tf_private
-from tf_where._masks.api import boolean_mask, boolean_unmask
-from tf_where._padding import rows
 from tf_where._padding.dims import Dim
 from tf_where._padding.facts import Facts
 from tf_where._padding.rows import Factor, Rows, Term
@@ -67,10 +65,8 @@ class Packing:
         self.floats: list[tf.Tensor] = []
         self._switches: list[Switch] = []
         self.kept = functools.cache(self._kept)
-        self.places = functools.cache(self._places)
         self._factor = functools.cache(self._make_factor)
         self._term = functools.cache(self._make_term)
-        self._among = functools.cache(self._make_among)
 
     def shape(self, grid: Grid) -> list[int | tf.Tensor]:
         """The two sizes."""
@@ -123,37 +119,6 @@ class Packing:
         mask = tf.broadcast_to(mask, self.shape(layout.grid))
         mask.set_shape([each.size for each in layout.grid])
         return mask
-
-    def _places(self, layout: Layout) -> tf.Tensor:
-        """`[1, count, 2]`, the sequence and the position of each token."""
-        return tf.where(self.kept(layout))[None]
-
-    def _make_among(self, layout: Layout, other: Layout) -> tf.Tensor:
-        """`[1, count]`, whether each token of `layout` is in `other`."""
-        return boolean_mask(self.kept(other), self.kept(layout))[None]
-
-    def pack(self, batch: tf.Tensor, own: Grid, layout: Layout) -> tf.Tensor:
-        """`own` is the tensor's grid, which broadcasts to that of the layout."""
-        if own == layout.grid:
-            return tf.expand_dims(boolean_mask(batch, self.kept(layout)), 0)
-        steps = [
-            int(a.size != 1) if a.size or a == b else tf.cast(self._facts.size(a) > 1, tf.int64)
-            for a, b in zip(own, layout.grid, strict=True)
-        ]
-        return tf.gather_nd(batch, self.places(layout) * tf.convert_to_tensor(steps, tf.int64))
-
-    def unpack(self, packed: Packed) -> tf.Tensor:
-        """With zeros for the tokens that were left out."""
-        return boolean_unmask(tf.squeeze(packed.values, 0), self.kept(packed.layout))
-
-    def repack(self, packed: Packed, layout: Layout, is_within: bool = False) -> tf.Tensor:
-        """On the same grid. `is_within` says that the new tokens are known to be among the old."""
-        old, values = packed
-        if not rows.covers(layout.rows, old.rows):
-            values = tf.expand_dims(boolean_mask(values, self._among(old, layout)), 0)
-        if not (is_within or rows.covers(old.rows, layout.rows)):
-            values = boolean_unmask(tf.squeeze(values, 0), self._among(layout, old))
-        return values
 
 
 def _at(position: int, length: int | tf.Tensor) -> tf.Tensor:

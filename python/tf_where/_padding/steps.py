@@ -14,6 +14,9 @@ from tf_where._padding.dims import Dim, Entries
 Run = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
 ROWWISE, SPARSE_LOSS = "Rowwise", "SparseSoftmaxCrossEntropyWithLogits"
+# Dropout on stock ops, and either kind.
+DROPOUT = "Dropout"
+DROPOUTS = frozenset([DROPOUT, "TfWhere>Dropout"])
 # The attribute by which a result tells the step that `mark_as_rowwise` has made of it.
 _NOTE = "_tf_where_step"
 
@@ -56,12 +59,16 @@ class Step:
 
 
 def mark_as_rowwise(
-    result: tf.Tensor, source: tf.Tensor, count: int, function: Callable[[tf.Tensor], tf.Tensor]
+    result: tf.Tensor,
+    source: tf.Tensor,
+    count: int,
+    function: Callable[[tf.Tensor], tf.Tensor],
+    kind: str = ROWWISE,
 ) -> None:
     """Says that `result` is `function(source)`, which carries the first `count` axes."""
     if tf.is_symbolic_tensor(result) and getattr(source, "graph", None) is result.graph:
         carried = {axis: axis for axis in range(count)}
-        step = Step(result.op, ROWWISE, [source], [carried], lambda new: [function(*new)])
+        step = Step(result.op, kind, [source], [carried], lambda new: [function(*new)])
         setattr(result, _NOTE, step)
 
 

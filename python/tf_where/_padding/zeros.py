@@ -11,7 +11,7 @@ from tf_where._padding import axes
 from tf_where._padding.axes import Carried
 from tf_where._padding.facts import Depends, Facts
 from tf_where._padding.rows import Factor
-from tf_where._padding.steps import Step
+from tf_where._padding.steps import DROPOUTS, Step
 
 SELECTS = named("SelectV2 TfWhere>SelectV2")
 # They only move or convert the elements of their first input.
@@ -19,7 +19,7 @@ _MOVES = axes.RESHAPES | named("""
     BroadcastTo Cast EnsureShape Identity StopGradient StridedSlice TfWhere>IsNonzero Tile Transpose
 """)
 # Their result is zero where their first input is.
-_SCALES = named("DivNoNan Neg RealDiv TfWhere>Dropout")
+_SCALES = named("DivNoNan Neg RealDiv") | DROPOUTS
 # Beside a score that has a bias of more than `_SHOWING`, one with less than `_HIDING` has no
 # weight. The usual biases are -1e4, -1e9 and the least number of the dtype.
 _HIDING, _SHOWING = -9000.0, -4000.0

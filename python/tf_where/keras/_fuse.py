@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from tf_where._core import _tf_private
+from tf_where._padding import modes
 from tf_where.keras import _patches, _self_check, _table
 from tf_where.keras._report import report as _report
 from tf_where.keras._report import survey as _survey
@@ -35,7 +36,8 @@ def _try_survey(model: keras.Layer, sample: Any) -> tuple[_survey.Survey | None,
     if (inputs := _survey.inputs_of(model, sample)) is None:
         return None, "it does not say what it takes. Pass one batch as sample="
     try:
-        return _survey.Survey(model, inputs), None
+        mode = modes.of_step(bool(getattr(model, "jit_compile", False)))
+        return _survey.Survey(model, inputs, mode), None
     except Exception as error:
         return None, f"a trial trace raised {error!r:.200}"
 
@@ -48,6 +50,9 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
     but for rounding and the draw of dropout. Weights, names and configs do not change, so a saved
     or cloned model is a stock one. A `tf.function` of yours that has already traced the model keeps
     its trace.
+
+    The kernels need a CPU. On a GPU, and under XLA inside `portable()`, `skip_padding` packs a
+    batch's sequences into fewer rows instead.
 
     Args:
         model: A Keras 3 model or layer, compiled or not.

@@ -31,9 +31,11 @@ from tf_where._core._tf_private.gradients import (
     is_watched,
 )
 from tf_where._core._tf_private.graphs import (
+    Feed,
     after_each_trace,
     around_each_graph_op,
     before_each_function_is_defined,
+    capture_as,
     copy_op,
     function_graph,
     has_own_gradient,
@@ -48,11 +50,13 @@ from tf_where._core._tf_private.graphs import (
 )
 from tf_where._core._tf_private.lookup import UnsupportedTensorFlowError
 from tf_where._core._tf_private.tracing import (
+    enclosing_graphs,
     is_tracing_for_a_tape_outside_xla,
     is_tracing_for_dataset,
     is_tracing_for_vectorized_map,
     is_tracing_for_xla,
     is_variable_creator_active,
+    is_xla_above,
     retrace_functions_when,
 )
 from tf_where._core._tf_private.values import (
@@ -68,6 +72,7 @@ __all__ = [
     "BatchedCall",
     "CannotBatchError",
     "EagerTensor",
+    "Feed",
     "UnsupportedTensorFlowError",
     "after_each_eager_op",
     "after_each_trace",
@@ -76,10 +81,12 @@ __all__ = [
     "batching_rule",
     "before_each_function_is_defined",
     "broadcast_ragged",
+    "capture_as",
     "constant",
     "copy_op",
     "device_types",
     "eager_placement",
+    "enclosing_graphs",
     "function_graph",
     "has_own_gradient",
     "have_tangents",
@@ -94,6 +101,7 @@ __all__ = [
     "is_tracing_for_xla",
     "is_variable_creator_active",
     "is_watched",
+    "is_xla_above",
     "map_structure_up_to",
     "needs_gradient",
     "new_function_graph",

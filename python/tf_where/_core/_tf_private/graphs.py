@@ -10,6 +10,8 @@ import tensorflow as tf
 from tf_where._core._tf_private.lookup import find, member, required
 
 _Block = Callable[[], contextlib.AbstractContextManager[None]]
+# Takes a value for each of a graph's inputs, and gives those that a call is to get.
+Feed = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
 
 @required
@@ -58,7 +60,8 @@ def copy_op(op: tf.Operation, inputs: list[tf.Tensor], **integers: int) -> list[
     """Adds an op like `op` on other inputs, and shows it to the tapes. `integers` replace attrs."""
     attrs = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
     attrs |= {name: tf.compat.v1.AttrValue(i=value) for name, value in integers.items()}
-    new = op.graph.create_op(op.type, inputs, attrs=attrs, name=op.name.rpartition("/")[2])
+    graph = tf.compat.v1.get_default_graph()
+    new = graph.create_op(op.type, inputs, attrs=attrs, name=op.name.rpartition("/")[2])
     flat = tuple(each for name in attrs for each in (name, new.get_attr(name)))
     find("python.eager.backprop:record_gradient")(op.type, new.inputs, flat, new.outputs)
     return list(new.outputs)
@@ -68,6 +71,14 @@ def copy_op(op: tf.Operation, inputs: list[tf.Tensor], **integers: int) -> list[
 def new_function_graph(name: str) -> tf.Graph:
     """An empty graph that captures variables, as that of a `tf.function` does."""
     return find("python.framework.func_graph:FuncGraph")(name)
+
+
+def capture_as(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """A new input of the current function. It is the eager `tensor`, unless a `Feed` says else."""
+    with tf.control_dependencies(None):
+        placeholder = tf.compat.v1.placeholder(spec.dtype, spec.shape)
+    tf.compat.v1.get_default_graph().add_capture(tensor, placeholder)
+    return placeholder
 
 
 @required
@@ -135,27 +146,31 @@ def around_each_graph_op(
     return _replaced(graph, "_create_op_internal", create_watched)
 
 
-def _wrap_calls(function: Any, block: _Block) -> None:
+def _wrap_calls(function: Any, block: _Block = contextlib.nullcontext, feed: Feed = list) -> None:
     """The function has slots, so only a class of its own can give it another method."""
     plain = type(function)
 
     def call_flat(self: object, *args: tf.Tensor) -> object:
         with block():
-            return plain.call_flat(self, *args)
+            return plain.call_flat(self, *feed(list(args)))
 
     function.__class__ = type(plain.__name__, (plain,), {"__slots__": (), "call_flat": call_flat})
 
 
 @required
-def after_each_trace(finish: Callable[[tf.Graph], None]) -> None:
+def after_each_trace(finish: Callable[[tf.Graph], Feed | None]) -> None:
     """From now on, shows each finished graph to `finish`, in the context of the graph's caller."""
     module = find("python.eager.polymorphic_function.atomic_function:")
     define = member(module, "from_func_graph")
+    member(module, "AtomicFunction.call_flat")
 
     @functools.wraps(define)
     def define_finished(name: str, graph: tf.Graph, *args: object, **kwargs: object) -> object:
-        finish(graph)
-        return define(name, graph, *args, **kwargs)
+        feed = finish(graph)
+        function = define(name, graph, *args, **kwargs)
+        if feed:
+            _wrap_calls(function, feed=feed)
+        return function
 
     module.from_func_graph = define_finished
 

@@ -116,6 +116,20 @@ def is_tracing_for_a_tape_outside_xla() -> bool:
     return compiled is None or str(compiled.name).startswith("__backward_")
 
 
+def enclosing_graphs() -> list[tf.Graph]:
+    """The graph of each function that is being traced, from the innermost, and then the top one."""
+    graphs = [tf.compat.v1.get_default_graph()]
+    while graphs[-1].building_function:
+        graphs.append(graphs[-1].outer_graph)
+    return graphs
+
+
+@required
+def is_xla_above(levels: int) -> bool:
+    """Whether XLA's mark is that many graphs out, or more. A compiled call marks its caller's."""
+    return any(map(_is_marked_for_xla, enclosing_graphs()[levels:]))
+
+
 def is_tracing_for_dataset() -> bool:
     """Whether new ops are part of a `tf.data` pipeline."""
     return _ask(_is_inside_dataset)

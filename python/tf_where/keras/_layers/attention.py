@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where._padding.attention import Blind
+from tf_where._padding.blind import Blind
 from tf_where.keras import _patches
 from tf_where.keras._layers import masks as _masks
 from tf_where.keras._layers.kind import Kind, Trial, instance_of, sequences, tiny

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from tf_where._attention import api
 from tf_where._attention.problem import Problem
-from tf_where._padding import attention
-from tf_where._padding.attention import Blind
+from tf_where._padding import attention, modes
+from tf_where._padding.blind import Blind
 from tf_where.keras import _patches
 from tf_where.keras._generation import passes
 
@@ -87,8 +87,8 @@ def _is_plain(part: Any) -> bool:
 
 
 def replaces_attention(dtype: tf.DType = tf.float32) -> bool:
-    """Whether attention goes through `attend` here. Our stock form is no faster than Keras's."""
-    return api.runs_native(dtype)
+    """Whether attention goes through `attend` here. On stock ops that pays only for packed rows."""
+    return api.runs_native(dtype) or bool(modes.in_bins.value and dtype.is_floating)
 
 
 def can_attend(layer: keras.Layer, inputs: list[Any], dropout: Any, training: Any) -> bool:

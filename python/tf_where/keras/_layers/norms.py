@@ -1,5 +1,6 @@
 """Layer norms, RMS norms and dropout."""
 
+import functools
 import inspect
 import weakref
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_where._padding import modes, steps
 from tf_where._rows import layers, native
 from tf_where.keras._layers.kind import WIDTH, Kind, Trial, instance_of, sequences
 from tf_where.keras._patches import Method
@@ -17,8 +19,12 @@ from tf_where.keras._patches import Method
 _adds_one: weakref.WeakKeyDictionary[keras.Layer, bool] = weakref.WeakKeyDictionary()
 
 
+def _is_rows(layer: keras.Layer, x: Any) -> bool:
+    return isinstance(x, tf.Tensor) and bool(x.shape.rank) and x.dtype == layer.compute_dtype
+
+
 def _fits(layer: keras.Layer, x: Any, *weights: Any) -> bool:
-    if not isinstance(x, tf.Tensor) or not x.shape.rank or x.dtype != layer.compute_dtype:
+    if not _is_rows(layer, x):
         return False
     is_whole = all(each is None or each.shape == x.shape[-1:] for each in weights)
     return is_whole and native.norm.runs_native(x.dtype)
@@ -92,9 +98,15 @@ def _find_formula(layer: keras.Layer) -> str | None:
 def _dropout(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     x, drops = given["inputs"], given.get("training") is True
     is_usual = isinstance(layer.rate, float) and 0 < np.float32(layer.rate) < 1
-    if not (drops and is_usual and _fits(layer, x)):
+    if not (
+        drops and is_usual and (_fits(layer, x) or (modes.in_bins.value and _is_rows(layer, x)))
+    ):
         return stock(**given)
-    return layers.dropout(x, layer.rate, layer.seed_generator.next())
+    drop = functools.partial(layers.dropout, rate=layer.rate, seed=layer.seed_generator.next())
+    result = drop(x)
+    if modes.in_bins.value:  # As one step, it draws for the packed tokens alone.
+        steps.mark_as_rowwise(result, x, x.shape.rank, drop, steps.DROPOUT)
+    return result
 
 
 def _matches_dropout(layer: keras.Layer) -> type | None:

@@ -6,7 +6,8 @@ import textwrap
 
 import keras
 
-from tf_where._padding import attention
+from tf_where._padding import attention, modes
+from tf_where._padding.heads import MANY_CLASSES
 from tf_where.keras import _patches
 from tf_where.keras._generation import tasks as _hub_tasks
 from tf_where.keras._layers import dense
@@ -16,10 +17,16 @@ from tf_where.keras._report.survey import Survey
 # A reason that many layers share is printed with this many of them.
 _NAMES_SHOWN = 3
 _WIDTH = 100
-# A head with fewer is a small part of any model's work.
-_MANY_CLASSES = 1000
 _UNLISTED = "generation", "helper"
 _NEED_NO_LOGITS = "acc", "accuracy", "sparsecategoricalaccuracy"
+
+_NO_KERNELS = "The kernels do not run on a GPU or inside portable(), so layers run on stock ops."
+_BINS = "fit, evaluate and predict pack the sequences of each batch into fewer rows."
+_FOR_BINS = "There, it is skip_padding=True that saves time on padded batches."
+_UNPACKED = (
+    "it computes some of its padding: only what works on one token at a time can be packed here, "
+    "and with jit_compile=True a known attention whose keys have a padding mask"
+)
 
 
 @dataclasses.dataclass
@@ -94,9 +101,7 @@ def _add_kernels(
             report.fused.append(path)
             counts[kind.role] += 1
         elif survey and survey.matters(layer) and not kind.is_optional:
-            report.leave_out(
-                path, "the kernel does not take its arguments, or does not run on this device"
-            )
+            report.leave_out(path, "the kernel does not take its arguments")
     return counts
 
 
@@ -108,6 +113,8 @@ def _add_padding(report: Report, paths: dict[keras.Layer, str], survey: Survey) 
             report.packed.append(path)
         elif is_leaf and (found := survey.reader(layer)):
             report.leave_out(path, _why_whole(names.get(found[0], "the model"), found[1]))
+        elif is_leaf and survey.cannot_pack(layer):
+            report.leave_out(path, _UNPACKED)
 
 
 def _add_head(report: Report, model: keras.Layer, classes: int) -> None:
@@ -164,9 +171,12 @@ def describe(
             report.leave_out(path, objections[layer])
         elif layer not in shown and dense.is_quantized(layer):
             report.leave_out(path, dense.QUANTIZED)
-    counts = _add_kernels(report, shown, kinds, survey)
-    found = ", ".join(f"{count} {role}" for role, count in sorted(counts.items()))
-    report.summary.append(f"Layers on the kernels: {found or 'none'}.")
+    if modes.has_kernels():
+        counts = _add_kernels(report, shown, kinds, survey)
+        found = ", ".join(f"{count} {role}" for role, count in sorted(counts.items()))
+        report.summary.append(f"Layers on the kernels: {found or 'none'}.")
+    else:
+        report.summary.append(_NO_KERNELS if skips_padding else f"{_NO_KERNELS} {_FOR_BINS}")
     tasks = (each for each in paths if hasattr(each, _hub_tasks.STEP))
     report.summary += [_about_generation(each, objections.get(each)) for each in tasks]
     if survey is None:
@@ -182,11 +192,13 @@ def describe(
         _add_padding(
             report, {k: v for k, v in shown.items() if k is not model or len(shown) == 1}, survey
         )
+    if report.packed and survey.mode.has_bins:
+        report.summary.append(_BINS)
     if shares := survey.shares():
         skipping = f", and {shares[1]:.0%} skips the padding" if skips_padding else ""
         report.summary.append(
             f"Of the work with weights, {shares[0]:.0%} is on the kernels{skipping}."
         )
-    if fuses_loss and survey.classes() >= _MANY_CLASSES and hasattr(model, "compute_loss"):
+    if fuses_loss and survey.classes() >= MANY_CLASSES and hasattr(model, "compute_loss"):
         _add_head(report, model, survey.classes())
     return report

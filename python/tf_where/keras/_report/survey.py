@@ -10,9 +10,10 @@ import tensorflow as tf
 from tf_where._core import _tf_private
 from tf_where._core._op_types import named
 from tf_where._core._subgraphs import ancestors
-from tf_where._padding import attention, axes, steps
+from tf_where._padding import attention, axes, modes, steps
 from tf_where._padding.api import Skipping
 from tf_where._padding.facts import Depends
+from tf_where._padding.modes import Mode
 from tf_where._padding.steps import Step
 from tf_where.keras import _patches
 from tf_where.keras._patches import Method
@@ -40,9 +41,10 @@ def _placeholder(like: Any) -> tf.Tensor:
 
 
 class Survey:
-    """One trace for inference, which is never run."""
+    """One trace for inference, which is never run. `mode` is that of the model's own steps."""
 
-    def __init__(self, model: keras.Layer, inputs: Any) -> None:
+    def __init__(self, model: keras.Layer, inputs: Any, mode: Mode) -> None:
+        self.mode = mode
         # For the number of each op: the layers that were being called, the outermost first.
         self._owners: dict[int, list[keras.Layer]] = collections.defaultdict(list)
         self.called: set[keras.Layer] = set()
@@ -51,12 +53,12 @@ class Survey:
             for layer in _patches.layers_of(model):
                 for name in ("call", "quantized_call") if layer.built else ():
                     _patches.wrap(layer, name, functools.partial(self._watch, layer))
-            skipping, start = Skipping(), _tf_private.number_now()
-            with traced.outermost.of(model):
+            skipping, start = Skipping(mode), _tf_private.number_now()
+            with traced.outermost.of(model), modes.in_bins.of(mode.has_bins):
                 returned = model(given)
             results = traced.Results(model, returned)
             self._plan = skipping.plan(start, results.outputs, results.others)
-            self._facts = skipping.facts
+            self._facts, self._skipping = skipping.facts, skipping.skipping_steps(self._plan)
             outputs = list(filter(results.is_own, keras.tree.flatten(returned)))
             self._heads = list(filter(None, map(skipping.heads.find, outputs)))
         self._ops: dict[keras.Layer, list[tf.Operation]] = collections.defaultdict(list)
@@ -112,7 +114,11 @@ class Survey:
     def skips_padding(self, layer: keras.Layer) -> bool:
         """Whether the layer has work on tokens, and does none of it on all of them."""
         work = self._work(layer)
-        return bool(work) and all(map(self._plan.of_step.get, work))
+        return bool(work) and self._skipping.issuperset(work)
+
+    def cannot_pack(self, layer: keras.Layer) -> bool:
+        """Whether the layer computes some padding that nothing reads."""
+        return any(self._plan.of_step.get(x) and x not in self._skipping for x in self._work(layer))
 
     def reader(self, layer: keras.Layer) -> tuple[keras.Layer | None, str | None] | None:
         """If the layer computes all tokens: the layer and the type of op that read them, if any."""
@@ -140,8 +146,7 @@ class Survey:
         total = native = skipping = 0
         skips = {
             _tf_private.number_of(x.op)
-            for step, demand in self._plan.of_step.items()
-            if demand
+            for step in self._skipping
             for x in (*step.outputs, *self._inner_tensors(step), *step.op.inputs[:1])
         }
         for op in self._live:

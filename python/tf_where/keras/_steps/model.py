@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_where._core._backend import portable
 from tf_where._padding import api as padding
+from tf_where._padding import modes
 from tf_where.keras import _patches
 from tf_where.keras._patches import Method
 from tf_where.keras._steps import traced
@@ -30,14 +31,15 @@ def _for_converters(stock: Method, *args: Any, **kwargs: Any) -> Any:
 def _record() -> padding.Skipping | None:
     """None for an eager call, which runs the layers' Python code as it stands, on all tokens."""
     is_plain = tf.executing_eagerly() or traced.outermost.value is not None
-    return None if is_plain else padding.current(traced.is_scored)
+    return None if is_plain else padding.current(traced.CALLER)
 
 
 def _call(model: keras.Layer, stock: Method, *args: Any, **kwargs: Any) -> Any:
     if (skipping := _record()) is None:
         return stock(*args, **kwargs)
     with skipping.calling() as start:
-        with traced.outermost.of(model):
+        is_binned = skipping.mode.has_bins and model in skip_padding
+        with traced.outermost.of(model), modes.in_bins.of(is_binned):
             returned = stock(*args, **kwargs)
         try:
             if model in skip_padding:

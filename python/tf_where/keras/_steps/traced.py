@@ -8,8 +8,10 @@ import keras
 import tensorflow as tf
 
 from tf_where._core import _tf_private
+from tf_where._core._op_types import named
 from tf_where._core._scopes import Scope
 from tf_where._padding.api import Skipping
+from tf_where._padding.modes import Caller
 from tf_where._padding.outputs import Output
 from tf_where.keras import _patches
 
@@ -25,6 +27,10 @@ _TRAINER = "keras.src.backend.tensorflow.trainer"
 # The methods of a model that run its steps, and whether those have a loss.
 _JOBS = dict.fromkeys(["fit", "evaluate", "train_on_batch", "test_on_batch"], True)
 _JOBS |= dict.fromkeys(["predict", "predict_on_batch"], False)
+# The names of the `tf.function`s that those methods call. Keras never saves them.
+_STEP_GRAPHS = named("""
+    multi_step_on_data multi_step_on_iterator one_step_on_data one_step_on_data_distributed
+""")
 # Keras's losses take the logits from the input of such an op.
 _ACTIVATIONS = "Sigmoid", "Softmax"
 # The model that is being called. It decides which tokens the models inside it compute.
@@ -45,6 +51,13 @@ def is_scored() -> bool:
         if module == _TRAINER and name in _JOBS:
             return _JOBS[name]
     return not tf.executing_eagerly()
+
+
+def _is_exporting() -> bool:
+    return any(module.startswith(_EXPORTERS) for module, _ in callers())
+
+
+CALLER = Caller(is_scored, _is_exporting, _STEP_GRAPHS)
 
 
 class Results:
