@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_where._core import _arguments, _checks, _dtypes, _operands, _ragged, _shapes
 from tf_where._core._types import Axes, AxesLike, TensorLike
 from tf_where._reductions import native, ragged, stock
-from tf_where._reductions.segments import Rows
+from tf_where._reductions.segments import RaggedRows
 from tf_where._reductions.slices import function_of
 from tf_where._select.native import select
 from tf_where._truth.api import to_condition, to_mask
@@ -106,7 +106,7 @@ def reduce(
     """Any of the functions but `argmax` and `argmin`."""
     function, is_softmax = function_of(reduction), "softmax" in reduction
     x, mask = _operands_of(reduction, "logits" if is_softmax else "input_tensor", values, where)
-    axes: Axes | Rows
+    axes: Axes | RaggedRows
     if is_softmax:
         axes = _arguments.to_one_axis(function, -1 if axis is None else axis)
     else:
@@ -145,13 +145,13 @@ def position(
             "int64, which can hold the -1 of a slice that selects nothing."
         )
     x, mask = _operands_of(reduction, "input", values, where)
-    axes: Axes | Rows = _arguments.to_one_axis(reduction, 0 if axis is None else axis)
+    axes: Axes | RaggedRows = _arguments.to_one_axis(reduction, 0 if axis is None else axis)
     restore: Callable[[tf.Tensor], tf.Tensor] = _as_it_is
     if type(x) is tf.RaggedTensor:
         x, mask, axes, _, restore = ragged.flatten(reduction, x, mask, axes, False)
     result = native.position.on(x.dtype)(x, mask, axes, reduction)
     if output_type != tf.int64:
-        if isinstance(axes, Rows):
+        if isinstance(axes, RaggedRows):
             length = tf.reduce_max(tf.pad(axes.splits[1:] - axes.splits[:-1], [[1, 0]]))
         else:
             assert axes is not None

@@ -10,7 +10,7 @@ from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
 from tf_where._core._types import Axes, Gradients
 from tf_where._reductions import stock
-from tf_where._reductions.segments import Rows
+from tf_where._reductions.segments import RaggedRows
 from tf_where._reductions.slices import function_of
 from tf_where._select.native import select
 
@@ -26,14 +26,14 @@ def _listed(axes: Axes, x: tf.Tensor) -> tf.Tensor:
 def reduce(
     x: tf.Tensor,
     mask: tf.Tensor,
-    axes: Axes | Rows,
+    axes: Axes | RaggedRows,
     fill: tf.Tensor,
     reduction: str,
     keepdims: bool,
     name: str | None = None,
 ) -> tf.Tensor:
     """A reduction or a softmax. `fill` is a scalar of the result's dtype."""
-    if type(axes) is Rows:
+    if type(axes) is RaggedRows:
         return ops.tf_where_ragged_reduce(x, mask, axes.splits, fill, reduction, name)
     result = ops.tf_where_masked_reduce(x, mask, _listed(axes, x), fill, reduction, keepdims, name)
     if axes is None and not keepdims and not tf.executing_eagerly():
@@ -45,21 +45,21 @@ def reduce(
 def gradient(
     x: tf.Tensor,
     mask: tf.Tensor,
-    axes: Axes | Rows,
+    axes: Axes | RaggedRows,
     grad: tf.Tensor,
     reduction: str,
     keepdims: bool,
 ) -> tf.Tensor:
     """The gradient of `reduce` for `x`. For a softmax, `x` is its result."""
-    if type(axes) is Rows:
+    if type(axes) is RaggedRows:
         return ops.tf_where_ragged_reduce_grad(x, mask, axes.splits, grad, reduction)
     return ops.tf_where_masked_reduce_grad(x, mask, _listed(axes, x), grad, reduction, keepdims)
 
 
 @twin_of(stock.position, OnGpu.NEVER, _dtypes.REAL)
-def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str) -> tf.Tensor:
+def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | RaggedRows, reduction: str) -> tf.Tensor:
     """`argmax` or `argmin`, as int64."""
-    if type(axes) is Rows:
+    if type(axes) is RaggedRows:
         return ops.tf_where_ragged_arg_reduce(x, mask, axes.splits, reduction)
     return ops.tf_where_masked_arg_reduce(x, mask, _listed(axes, x), reduction)
 
@@ -74,8 +74,8 @@ def _known(axes: tf.Tensor) -> tuple[int, ...] | tf.Tensor:
     return axes if value is None else tuple(value.ravel().tolist())
 
 
-def _axes_of(op: tf.Operation) -> Axes | Rows:
-    return Rows(op.inputs[2]) if "Ragged" in op.type else _known(op.inputs[2])
+def _axes_of(op: tf.Operation) -> Axes | RaggedRows:
+    return RaggedRows(op.inputs[2]) if "Ragged" in op.type else _known(op.inputs[2])
 
 
 @tf.RegisterGradient("TfWhere>RaggedReduce")
@@ -116,7 +116,7 @@ tf.no_gradient("TfWhere>RaggedArgReduce")
 def _reduce_each(
     x: tf.Tensor,
     mask: tf.Tensor,
-    axes: Axes | Rows,
+    axes: Axes | RaggedRows,
     fills: Batched,
     reduction: str,
     keepdims: bool,
@@ -165,7 +165,7 @@ def _batch_rows(call: BatchedCall) -> list[Batched]:
     x, mask, splits = map(call.stacked, range(3))
     reduction, _ = _attrs(call.op)
     iterations, count = _shapes.dim(x, 0), _shapes.dim(x, 1)
-    rows = Rows(_ragged.chained(function_of(reduction), splits, count))
+    rows = RaggedRows(_ragged.chained(function_of(reduction), splits, count))
     mask = _shapes.insert_ones(mask, 1, _shapes.rank_of(x) - _shapes.rank_of(mask))
     sizes = _shapes.join([iterations, count], _shapes.shape_of(mask)[2:])
     mask = _shapes.merge_leading(tf.broadcast_to(mask, _shapes.as_sizes(sizes)), 2)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_where._core import _checks, _ragged, _shapes
 from tf_where._core._types import Axes
-from tf_where._reductions.segments import Rows
+from tf_where._reductions.segments import RaggedRows
 from tf_where._reductions.slices import checked_axes, function_of
 
 
@@ -17,7 +17,7 @@ class Flat(NamedTuple):
 
     x: tf.Tensor
     mask: tf.Tensor
-    axes: Axes | Rows
+    axes: Axes | RaggedRows
     keepdims: bool
     restore: Callable[[tf.Tensor], tf.Tensor]
 
@@ -93,4 +93,4 @@ def flatten(
             result = tf.expand_dims(result, axis - first + 1)
         return _with_values(x, first - 1, result)
 
-    return Flat(flat, mask, Rows(splits), False, restore)
+    return Flat(flat, mask, RaggedRows(splits), False, restore)

@@ -13,7 +13,7 @@ _WIDER = {tf.float32: tf.float64, tf.complex64: tf.complex128}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Rows:
+class RaggedRows:
     """In place of axes: the first dimension is reduced in the parts that int64 `splits` cut."""
 
     splits: tf.Tensor
@@ -22,7 +22,7 @@ class Rows:
 class Segments(Slices):
     """The flat values. A reduction has one entry for each row."""
 
-    def __init__(self, reduction: str, x: tf.Tensor, mask: tf.Tensor, rows: Rows) -> None:
+    def __init__(self, reduction: str, x: tf.Tensor, mask: tf.Tensor, rows: RaggedRows) -> None:
         # With no axes listed, a high rank stays as it is.
         super().__init__(reduction, x, mask, tf.zeros([0], tf.int64))
         count = _shapes.dim(x, 0)

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tf_where._core import _division
 from tf_where._core._types import Axes
-from tf_where._reductions.segments import Rows, Segments
+from tf_where._reductions.segments import RaggedRows, Segments
 from tf_where._reductions.slices import Slices, select
 from tf_where._truth.stock import plain_bools
 
@@ -22,8 +22,8 @@ from tf_where._truth.stock import plain_bools
 _Filled = tuple[tf.Tensor, tf.Tensor]
 
 
-def _slices(reduction: str, x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows) -> Slices:
-    if isinstance(axes, Rows):
+def _slices(reduction: str, x: tf.Tensor, mask: tf.Tensor, axes: Axes | RaggedRows) -> Slices:
+    if isinstance(axes, RaggedRows):
         return Segments(reduction, x, mask, axes)
     return Slices(reduction, x, mask, axes)
 
@@ -153,7 +153,7 @@ def _shaped(slices: Slices, result: tf.Tensor, reduction: str, keepdims: bool) -
 def reduce(
     x: tf.Tensor,
     mask: tf.Tensor,
-    axes: Axes | Rows,
+    axes: Axes | RaggedRows,
     fill: tf.Tensor,
     reduction: str,
     keepdims: bool,
@@ -167,7 +167,7 @@ def reduce(
 
 
 def is_filled(
-    x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str, keepdims: bool
+    x: tf.Tensor, mask: tf.Tensor, axes: Axes | RaggedRows, reduction: str, keepdims: bool
 ) -> tf.Tensor:
     """Where the result of `reduce` is its fill."""
     slices = _slices(reduction, x, mask, axes)
@@ -184,7 +184,7 @@ def is_filled(
 def gradient(
     x: tf.Tensor,
     mask: tf.Tensor,
-    axes: Axes | Rows,
+    axes: Axes | RaggedRows,
     grad: tf.Tensor,
     reduction: str,
     keepdims: bool,
@@ -203,7 +203,7 @@ def gradient(
     return tape.gradient(result, x, grad)
 
 
-def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | Rows, reduction: str) -> tf.Tensor:
+def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | RaggedRows, reduction: str) -> tf.Tensor:
     """`argmax` or `argmin`, as int64."""
     slices = _slices(reduction, x, mask, axes)
     values = tf.cast(plain_bools(x), tf.int32) if x.dtype == tf.bool else x

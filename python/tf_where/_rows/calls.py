@@ -54,7 +54,7 @@ def listed(tensor: tf.Tensor | None) -> list[tf.Tensor]:
     return [] if tensor is None else [tensor]
 
 
-class Call:
+class NamedOp:
     """An op of this family, with its inputs and attrs by name."""
 
     def __init__(self, op: tf.Operation) -> None:

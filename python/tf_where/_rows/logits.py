@@ -15,7 +15,7 @@ _BLOCK_LOGITS = 1 << 22
 _FEWEST_CLASSES = 512
 
 
-class Head(NamedTuple):
+class LossOptions(NamedTuple):
     """The attrs of the op."""
 
     transposes: bool
@@ -44,7 +44,9 @@ class Summary(NamedTuple):
     prediction: tf.Tensor
 
 
-def _logits(head: Head, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+def _logits(
+    head: LossOptions, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None
+) -> tf.Tensor:
     logits = tf.matmul(x, widened(kernel), transpose_b=head.transposes)
     logits = logits if bias is None else logits + widened(bias)
     return head.cap * tf.tanh(logits / head.cap) if head.cap else logits
@@ -60,7 +62,9 @@ def _peak(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return greatest, tf.argmax(logits, 1, tf.int32)[:, None]
 
 
-def _mixed(head: Head, at_label: tf.Tensor, total: Callable[[], tf.Tensor], classes: Any) -> Any:
+def _mixed(
+    head: LossOptions, at_label: tf.Tensor, total: Callable[[], tf.Tensor], classes: Any
+) -> Any:
     """With no smoothing, a logit of -inf elsewhere must not count."""
     if not head.smoothing:
         return at_label
@@ -68,7 +72,7 @@ def _mixed(head: Head, at_label: tf.Tensor, total: Callable[[], tf.Tensor], clas
     return (1 - head.smoothing) * at_label + head.smoothing * mean
 
 
-def _at_once(head: Head, logits: tf.Tensor, labels: tf.Tensor) -> Summary:
+def _at_once(head: LossOptions, logits: tf.Tensor, labels: tf.Tensor) -> Summary:
     (greatest, prediction), classes = _peak(logits), tf.shape(logits)[1]
     shifted = logits - greatest
     at_label = _sums(shifted, tf.equal(labels, tf.range(classes)))
@@ -79,7 +83,9 @@ def _at_once(head: Head, logits: tf.Tensor, labels: tf.Tensor) -> Summary:
 class _Blocks:
     """Loops over the classes. The last block may end in copies of the last class."""
 
-    def __init__(self, head: Head, size: int, x: tf.Tensor, weights: list[tf.Tensor]) -> None:
+    def __init__(
+        self, head: LossOptions, size: int, x: tf.Tensor, weights: list[tf.Tensor]
+    ) -> None:
         self.head, self.size, self.x, self.weights = head, size, x, weights
         self.classes = _shapes.dim(weights[0], head.axis)
         if _shapes.is_tensor(self.classes):
@@ -203,7 +209,9 @@ class _Gatherer:
         return _shapes.like(tf.slice(joined, tf.zeros_like(sizes), sizes), self._weight)
 
 
-def _gradients(head: Head, size: int, x: tf.Tensor, weights: Any, *others: Any) -> list[tf.Tensor]:
+def _gradients(
+    head: LossOptions, size: int, x: tf.Tensor, weights: Any, *others: Any
+) -> list[tf.Tensor]:
     return _Blocks(head, size, x, weights).gradients(*others)
 
 
@@ -218,7 +226,7 @@ def _with_rank(tensor: tf.Tensor, rank: int) -> tf.Tensor:
 
 
 def summarize(
-    head: Head, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, labels: tf.Tensor
+    head: LossOptions, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, labels: tf.Tensor
 ) -> Summary:
     """For a matrix `x` in a wide dtype, and a column of int32 labels."""
     x, weights = _with_rank(x, 2), [_with_rank(kernel, 2)]

@@ -10,7 +10,7 @@ from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients
 from tf_where._rows import calls, late_results, stock
-from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, Call, listed, pulled_back
+from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, NamedOp, listed, pulled_back
 from tf_where._rows.selection import wide_dtype
 
 
@@ -84,20 +84,20 @@ def _dense_if_given(grad: tf.Tensor | None, output: tf.Tensor) -> tf.Tensor:
     return tf.zeros_like(output) if grad is None else tf.convert_to_tensor(grad)
 
 
-def _wanted(call: Call) -> dict[str, int]:
+def _wanted(call: NamedOp) -> dict[str, int]:
     """The attrs by which the gradient of a product leaves out what nothing asks for."""
     wants = call.named([_tf_private.needs_gradient(call.op, i) for i in range(len(call.names))])
     return {"num_dinputs": int(wants["inputs"]), "num_dkernels": int(wants["kernel"])}
 
 
-def _of_product(call: Call, results: Any) -> Gradients:
+def _of_product(call: NamedOp, results: Any) -> Gradients:
     found = dict(zip(("inputs", "kernel", "bias"), results, strict=True))
     return [found[name][0] if found.get(name) else None for name in call.names]
 
 
 @tf.RegisterGradient(DENSE)
 def _dense_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
-    call = Call(op)
+    call = NamedOp(op)
     arguments, slopes = call.arguments(op.inputs), list(op.outputs[1:])
     if call.attrs["activation"] and not slopes:
         slopes = ops.tf_where_dense(**arguments, num_slopes=1)[1]
@@ -109,7 +109,7 @@ def _dense_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | No
 
 @tf.RegisterGradient(LOSS)
 def _loss_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
-    call, (losses, predictions, statistics) = Call(op), op.outputs
+    call, (losses, predictions, statistics) = NamedOp(op), op.outputs
     grad = _dense_if_given(grad, losses)
     is_late = late_results.free_from(losses.op if tf.is_symbolic_tensor(losses) else None, grad)
     results = ops.tf_where_linear_cross_entropy_grad(
@@ -126,7 +126,7 @@ def _loss_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | Non
 
 @tf.RegisterGradient(NORM)
 def _norm_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
-    call = Call(op)
+    call = NamedOp(op)
     results = ops.tf_where_norm_grad(**call.arguments(op.inputs), grad=tf.convert_to_tensor(grad))
     found = dict(zip(call.differentiated(), tf.nest.flatten(results), strict=True))
     return [found.get(name) for name in call.names]
@@ -135,13 +135,13 @@ def _norm_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
 @tf.RegisterGradient(DROPOUT)
 def _dropout_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
     _, *others = op.inputs
-    arguments = Call(op).arguments([tf.convert_to_tensor(grad), *others])
+    arguments = NamedOp(op).arguments([tf.convert_to_tensor(grad), *others])
     return [ops.tf_where_dropout(**arguments), *(None for _ in others)]
 
 
 def _second_gradient(op: tf.Operation, *outer: tf.Tensor | None) -> Gradients:
     """Higher derivatives, and so forward mode, come from the stock form."""
-    call = Call(op)
+    call = NamedOp(op)
     given = call.named([tf.identity(each) for each in op.inputs])
     names = [name for name in call.names if name not in calls.CONSTANTS]
     count = sum(each.dtype.is_floating for each in op.outputs)  # Any predictions come last.
@@ -158,7 +158,7 @@ for _op_type in calls.GRADIENTS:
     tf.RegisterGradient(_op_type)(_second_gradient)
 
 
-def _joined(call: Call, batched: BatchedCall) -> list[tf.Tensor]:
+def _joined(call: NamedOp, batched: BatchedCall) -> list[tf.Tensor]:
     """Iterations that share their weights are more rows."""
     tensors = [batched.stacked(0), *(each.t for each in batched.inputs[1:])]
     if "where" in call.names:
@@ -178,7 +178,7 @@ def _joined(call: Call, batched: BatchedCall) -> list[tf.Tensor]:
 @_tf_private.batching_rule(*calls.LAYERS, *calls.GRADIENTS)
 def _batch(batched: BatchedCall) -> list[Batched]:
     """Where each iteration has weights, or their gradients, of its own, stock ops are batched."""
-    call = Call(batched.op)
+    call = NamedOp(batched.op)
     stacked = {name: t for name, (t, own) in call.named(batched.inputs).items() if own}
     has_ranks = all(each.shape.rank is not None for each in call.op.inputs)
     shares_weights = stacked.keys() <= {"inputs", "where", "labels"}

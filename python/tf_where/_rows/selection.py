@@ -41,7 +41,7 @@ def checked(
     return _shapes.reshape(tensor, wanted, f"{argument}_must_fit")
 
 
-class Rows:
+class SelectedRows:
     """The rows of a layer's inputs, as one matrix.
 
     Attributes:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_where._core import _checks, _dropout, _shapes, _tf_private
 from tf_where._core._types import Size
 from tf_where._rows import logits
-from tf_where._rows.selection import Rows, checked, widened
+from tf_where._rows.selection import SelectedRows, checked, widened
 
 
 def _gelu(x: tf.Tensor, approximate: bool = False) -> tf.Tensor:
@@ -35,7 +35,7 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 
 
 def _checked_kernel(
-    function: str, kernel: tf.Tensor, rows: Rows, label: str, transposes: bool
+    function: str, kernel: tf.Tensor, rows: SelectedRows, label: str, transposes: bool
 ) -> tuple[tf.Tensor, Size]:
     """The kernel, and its size that errors call `label`."""
     sides: list[tuple[str, Size | None]] = [("depth", rows.depth), (label, None)]
@@ -54,7 +54,7 @@ def dense(
     name: str | None = None,
 ) -> tf.Tensor:
     """`activation` is empty for none."""
-    rows = Rows("dense", inputs, where)
+    rows = SelectedRows("dense", inputs, where)
     kernel, units = _checked_kernel("dense", kernel, rows, "units", transpose_kernel)
     result = tf.matmul(rows.fewest(units), widened(kernel), transpose_b=transpose_kernel)
     if bias is not None:
@@ -86,7 +86,7 @@ def linear_cross_entropy(
 ) -> Scores:
     """`labels` is int64, and a `soft_cap` of 0 is none."""
     function = "linear_cross_entropy"
-    rows = Rows(function, inputs, where)
+    rows = SelectedRows(function, inputs, where)
     kernel, classes = _checked_kernel(function, kernel, rows, "classes", transpose_kernel)
     message = f"{function}: kernel has no classes. Pass one or more."
     kernel = _checks.ensure(classes > 0, message, kernel)
@@ -101,7 +101,7 @@ def linear_cross_entropy(
     is_class = (labels >= 0) & (labels < classes)
     message = f"{function}: labels holds a number that is no class. Leave its row out with where=."
     labels = _checks.ensure(tf.reduce_all(is_class), message, labels, spoils=False)
-    head = logits.Head(transpose_kernel, label_smoothing, soft_cap)
+    head = logits.LossOptions(transpose_kernel, label_smoothing, soft_cap)
     found = logits.summarize(head, x, kernel, bias, tf.cast(labels, tf.int32))
     # Where the check is dropped, this spoils that row's loss and its gradient.
     losses = (found.log_sum - found.expected) * tf.cast(tf.where(is_class, 1.0, math.nan), x.dtype)
@@ -122,7 +122,7 @@ def norm(
     epsilon: float,
 ) -> tf.Tensor:
     """A layer norm if it `centers`, and otherwise an RMS norm. The weights are in a wide dtype."""
-    rows = Rows("norm", inputs, where)
+    rows = SelectedRows("norm", inputs, where)
     x = rows.all()
     if centers:
         x -= tf.stop_gradient(x[:, :1])  # So that the mean of a constant row is exact.
@@ -139,7 +139,7 @@ def dropout(
     inputs: tf.Tensor, seed: tf.Tensor, *, where: tf.Tensor | None = None, rate: float
 ) -> tf.Tensor:
     """Drops the very elements that the kernel does."""
-    rows = Rows("dropout", inputs, where)
+    rows = SelectedRows("dropout", inputs, where)
     state = _dropout.state_of(checked("dropout", "seed", seed, {"2": 2}))
     of_columns = _dropout.draws(_dropout.mix(state, 0), rows.depth)
     of_rows = _dropout.draws(_dropout.mix(state, 1), rows.count)
