@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_where._reductions.matmul import widened
 from tf_where._rows import stock
-from tf_where._rows.selection import widened
 
 
 class _Layer(NamedTuple):

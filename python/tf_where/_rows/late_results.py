@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from tf_where._core import _op_types, _tf_private
 from tf_where._core._op_types import named
-from tf_where._rows.calls import LOSS
 
 # The shape of their result depends on the values of no input, or not on those of the first.
 _BY_ANY = _op_types.ELEMENTWISE | named("OnesLike Pack Select TfWhere>BatchSelect")
@@ -57,10 +56,13 @@ def _keeps_its_shape(op: tf.Operation, reached: set[tf.Operation]) -> bool:
     return (op.type in _BY_ANY or is_by_first) and op.outputs[0].dtype.is_floating
 
 
-def free_from(forward: tf.Operation | None, grad: tf.Tensor) -> bool:
-    """Makes `grad` independent of the forward op, if it can. Returns whether it has."""
+def free_from(forward: tf.Operation, grad: tf.Tensor, labels: tf.Tensor) -> bool:
+    """Makes `grad` independent of the forward op, if it can. Returns whether it has.
+
+    The op's first output is the losses, which have the shape of `labels`.
+    """
     graph = tf.compat.v1.get_default_graph()
-    if forward is None or forward.type != LOSS or getattr(grad, "graph", None) is not graph:
+    if getattr(grad, "graph", None) is not graph:
         return False
     # A session may have run a plain graph. A Jacobian's `grad` is only that of one iteration.
     is_open = forward.graph is graph and graph.building_function
@@ -85,7 +87,7 @@ def free_from(forward: tf.Operation | None, grad: tf.Tensor) -> bool:
     if grad.op in reached or any(each in carriers or each in queries for each in others):
         return False
     losses = forward.outputs[0]
-    blanks = {losses.name: tf.zeros_like(forward.inputs[-1], losses.dtype)}
+    blanks = {losses.name: tf.zeros_like(labels, losses.dtype)}
     for op in carriers if queries else ():
         copies = _tf_private.copy_op(op, [blanks.get(each.name, each) for each in op.inputs])
         blanks |= {old.name: new for old, new in zip(op.outputs, copies, strict=True)}

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from tf_where._reductions.matmul import wide_dtype
 from tf_where._rows import native
-from tf_where._rows.selection import wide_dtype
 
 
 def _as_attr(number: float) -> float:

@@ -9,9 +9,9 @@ from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients
+from tf_where._reductions.matmul import wide_dtype
 from tf_where._rows import calls, late_results, stock
 from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, NamedOp, listed, pulled_back
-from tf_where._rows.selection import wide_dtype
 
 
 @twin_of(stock.dense, OnGpu.NEVER, _dtypes.REAL)
@@ -111,7 +111,8 @@ def _dense_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | No
 def _loss_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
     call, (losses, predictions, statistics) = NamedOp(op), op.outputs
     grad = _dense_if_given(grad, losses)
-    is_late = late_results.free_from(losses.op if tf.is_symbolic_tensor(losses) else None, grad)
+    is_late = tf.is_symbolic_tensor(losses) and losses.op.type == LOSS
+    is_late = is_late and late_results.free_from(losses.op, grad, losses.op.inputs[-1])
     results = ops.tf_where_linear_cross_entropy_grad(
         **call.arguments(op.inputs),
         grad=grad,

@@ -2,20 +2,10 @@
 
 import tensorflow as tf
 
-from tf_where._core import _checks, _dtypes, _shapes, _tf_private
+from tf_where._core import _checks, _shapes, _tf_private
 from tf_where._core._types import Size
 from tf_where._masks.segments import coordinates
 from tf_where._truth.stock import plain_bools
-
-
-def wide_dtype(dtype: tf.DType) -> tf.DType:
-    """The one in which sums of a float type are kept."""
-    return tf.float32 if dtype in _dtypes.HALF else dtype
-
-
-def widened(tensor: tf.Tensor) -> tf.Tensor:
-    """In its `wide_dtype`."""
-    return tf.cast(tensor, wide_dtype(tensor.dtype))
 
 
 def checked(
@@ -47,6 +37,7 @@ class SelectedRows:
     Attributes:
         depth: The size of a row.
         count: The number of rows, selected or not.
+        mask: A column of bools that says which are selected, or None for all.
     """
 
     def __init__(self, function: str, inputs: tf.Tensor, where: tf.Tensor | None) -> None:
@@ -60,7 +51,7 @@ class SelectedRows:
             if inputs.shape[:-1].is_fully_defined()
             else tf.reduce_prod(tf.convert_to_tensor(self._sides, tf.int64))
         )
-        self._mask = None if where is None else self._column_of(function, where)
+        self.mask = None if where is None else self._column_of(function, where)
 
     def _with(self, last: Size) -> list[Size] | tf.Tensor:
         sides = self._sides
@@ -80,11 +71,11 @@ class SelectedRows:
         return _shapes.reshape(where, [self.count, 1])
 
     def all(self) -> tf.Tensor:
-        """Every row, in a wide dtype. Those that are not selected are zeros."""
+        """Every row. Those that are not selected are zeros."""
         rows = self._inputs
         if rows.shape.rank != 2:
             rows = _shapes.reshape(rows, [self.count, self.depth])
-        return widened(self.zeroed(rows))
+        return self.zeroed(rows)
 
     def fewest(self, width: Size) -> tf.Tensor:
         """The selected rows alone, if shapes may depend on the data; and otherwise `all`.
@@ -92,16 +83,16 @@ class SelectedRows:
         `width` is the size that the rows will have in `restored`.
         """
         is_static = _tf_private.is_tracing_for_xla() or _tf_private.is_tracing_for_vectorized_map()
-        if self._mask is None or is_static:
+        if self.mask is None or is_static:
             return self.all()
-        chosen = _shapes.reshape(self._mask, [self.count])
+        chosen = _shapes.reshape(self.mask, [self.count])
         # A scatter refuses to place rows that have no elements.
         if not isinstance(width, int) or width == 0:
             chosen &= width > 0
         self._positions = coordinates(chosen)
         # This reshape is never skipped: it makes the gather's gradient dense.
         table = tf.reshape(self._inputs, _shapes.as_sizes([self.count, self.depth]))
-        return widened(tf.gather(table, self._positions[:, 0]))
+        return tf.gather(table, self._positions[:, 0])
 
     def column(self, function: str, argument: str, entries: tf.Tensor) -> tf.Tensor:
         """A number for each row, as a column that lines up with the rows from `fewest`."""
@@ -124,9 +115,9 @@ class SelectedRows:
 
     def zeroed(self, rows: tf.Tensor) -> tf.Tensor:
         """Makes any unselected rows 0, and stops their gradient."""
-        if self._mask is None or self._positions is not None:
+        if self.mask is None or self._positions is not None:
             return rows
-        return tf.where(self._mask, rows, tf.zeros([], rows.dtype))
+        return tf.where(self.mask, rows, tf.zeros([], rows.dtype))
 
     def restored(self, rows: tf.Tensor, width: Size, name: str | None = None) -> tf.Tensor:
         """The results for the rows, in the dtype and the leading dimensions of the inputs."""

@@ -9,8 +9,13 @@ import tensorflow as tf
 
 from tf_where._core import _checks, _dropout, _shapes, _tf_private
 from tf_where._core._types import Size
-from tf_where._rows import logits
-from tf_where._rows.selection import SelectedRows, checked, widened
+from tf_where._reductions.matmul import as_operand, product, widened
+from tf_where._rows import class_blocks, row_blocks
+from tf_where._rows.logits import LossOptions, Summary
+from tf_where._rows.selection import SelectedRows, checked
+
+# Under XLA, the logits of this many classes are no larger than a usual input, and need no loop.
+_FEW_CLASSES = 512
 
 
 def _gelu(x: tf.Tensor, approximate: bool = False) -> tf.Tensor:
@@ -56,7 +61,8 @@ def dense(
     """`activation` is empty for none."""
     rows = SelectedRows("dense", inputs, where)
     kernel, units = _checked_kernel("dense", kernel, rows, "units", transpose_kernel)
-    result = tf.matmul(rows.fewest(units), widened(kernel), transpose_b=transpose_kernel)
+    x, kernel = as_operand(rows.fewest(units)), as_operand(kernel)
+    result = product(x, kernel, transpose_b=transpose_kernel)
     if bias is not None:
         result += widened(checked("dense", "bias", bias, {"units": units}))
     if activation:
@@ -70,6 +76,34 @@ class Scores(NamedTuple):
     losses: tf.Tensor
     predictions: tf.Tensor
     statistics: tf.Tensor
+
+
+def _with_rank(tensor: tf.Tensor, rank: int) -> tf.Tensor:
+    tensor = tf.identity(tensor)
+    tensor.set_shape([None] * rank)
+    return tensor
+
+
+def _summary(
+    head: LossOptions,
+    x: tf.Tensor,
+    weights: list[tf.Tensor],
+    labels: tf.Tensor,
+    where: tf.Tensor | None,
+) -> Summary:
+    """Takes the logits at once, in blocks of rows, or in blocks of classes."""
+    by_rows = _tf_private.is_tracing_for_xla() and not _tf_private.is_tracing_for_vectorized_map()
+    classes = weights[0].shape[head.axis] or math.inf
+    # In a graph, TensorFlow's forward mode takes any custom gradient for zero.
+    has_tangents = not tf.executing_eagerly() and _tf_private.have_tangents([x, *weights])
+    if has_tangents or classes <= (_FEW_CLASSES if by_rows else class_blocks.width(x.shape[0])):
+        # The gradient of a small probability would vanish in float16.
+        x = widened(x) if x.dtype == tf.float16 else x
+        return head.summary(head.logits(x, *weights), labels)
+    if not by_rows:
+        return class_blocks.summarize(head, x, weights, labels)
+    where = tf.ones_like(labels, tf.bool) if where is None else where
+    return row_blocks.summarize(head, x, weights, labels, where)
 
 
 def linear_cross_entropy(
@@ -94,17 +128,18 @@ def linear_cross_entropy(
         # XLA would fail further on, before it makes that check, and shows only an op's name.
         sides = [_shapes.at_least_one(classes), rows.depth]
         kernel = _shapes.reshape(kernel, sides[:: 1 if transpose_kernel else -1], "kernel_must_fit")
+    weights = [_with_rank(kernel, 2)]
     if bias is not None:
-        bias = checked(function, "bias", bias, {"classes": classes})
-    x = rows.fewest(1)
+        weights.append(_with_rank(checked(function, "bias", bias, {"classes": classes}), 1))
+    x = _with_rank(as_operand(rows.fewest(1)), 2)
     labels = rows.column(function, "labels", labels)
     is_class = (labels >= 0) & (labels < classes)
     message = f"{function}: labels holds a number that is no class. Leave its row out with where=."
     labels = _checks.ensure(tf.reduce_all(is_class), message, labels, spoils=False)
-    head = logits.LossOptions(transpose_kernel, label_smoothing, soft_cap)
-    found = logits.summarize(head, x, kernel, bias, tf.cast(labels, tf.int32))
+    head = LossOptions(transpose_kernel, label_smoothing, soft_cap)
+    found = _summary(head, x, weights, tf.cast(labels, tf.int32), rows.mask)
     # Where the check is dropped, this spoils that row's loss and its gradient.
-    losses = (found.log_sum - found.expected) * tf.cast(tf.where(is_class, 1.0, math.nan), x.dtype)
+    losses = found.loss * tf.cast(tf.where(is_class, 1.0, math.nan), found.loss.dtype)
     return Scores(
         tf.squeeze(rows.placed(losses, 1), -1, name),
         tf.squeeze(rows.placed(tf.cast(found.prediction, tf.int64), 1), -1),
@@ -123,7 +158,7 @@ def norm(
 ) -> tf.Tensor:
     """A layer norm if it `centers`, and otherwise an RMS norm. The weights are in a wide dtype."""
     rows = SelectedRows("norm", inputs, where)
-    x = rows.all()
+    x = widened(rows.all())
     if centers:
         x -= tf.stop_gradient(x[:, :1])  # So that the mean of a constant row is exact.
         x -= tf.reduce_mean(x, 1, keepdims=True)
@@ -143,4 +178,4 @@ def dropout(
     state = _dropout.state_of(checked("dropout", "seed", seed, {"2": 2}))
     of_columns = _dropout.draws(_dropout.mix(state, 0), rows.depth)
     of_rows = _dropout.draws(_dropout.mix(state, 1), rows.count)
-    return rows.restored(_dropout.drop(rows.all(), of_rows, of_columns, rate), rows.depth)
+    return rows.restored(_dropout.drop(widened(rows.all()), of_rows, of_columns, rate), rows.depth)
