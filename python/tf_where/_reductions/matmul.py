@@ -40,30 +40,34 @@ def as_operand(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def product(
-    a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: bool = False
+    a: tf.Tensor,
+    b: tf.Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    *,
+    may_round: bool = False,
 ) -> tf.Tensor:
     """`a @ b` in the wide dtype, for operands with equal batch dimensions.
 
-    If only one operand has a half type, the other is rounded to it.
+    If only one operand has a half type, the other is rounded to it. With `may_round`, the float32
+    sums may be rounded to bfloat16 operands' dtype, which halves the bytes that a GPU writes.
     """
     dtype = a.dtype if a.dtype in _dtypes.HALF else b.dtype
-    if dtype not in _dtypes.HALF or not _tf_private.is_tracing_for_xla():
+    rounds = may_round and dtype == tf.bfloat16
+    if rounds or dtype not in _dtypes.HALF or not _tf_private.is_tracing_for_xla():
         return widened(tf.matmul(tf.cast(a, dtype), tf.cast(b, dtype), transpose_a, transpose_b))
-    # TensorFlow cannot batch the op below, and its forward mode takes a custom gradient for zero.
+    # TensorFlow cannot batch the op below, and has no gradient of it for forward mode to follow.
     if _tf_private.is_tracing_for_vectorized_map() or _tf_private.have_tangents([a, b]):
         return tf.matmul(widened(a), widened(b), transpose_a, transpose_b)
 
     @tf.custom_gradient
     def forward(a: tf.Tensor, b: tf.Tensor) -> Any:
-        def backward(grad: tf.Tensor) -> list[tf.Tensor]:
-            grad = tf.cast(grad, dtype)
-            for_a = (
-                (b, grad, transpose_b, True) if transpose_a else (grad, b, False, not transpose_b)
+        def backward(grad: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            g, ta, tb = tf.cast(grad, dtype), transpose_a, transpose_b
+            return (
+                tf.matmul(b, g, tb, True) if ta else tf.matmul(g, b, False, not tb),
+                tf.matmul(g, a, True, ta) if tb else tf.matmul(a, g, not ta, False),
             )
-            for_b = (
-                (grad, a, True, transpose_a) if transpose_b else (a, grad, not transpose_a, False)
-            )
-            return [tf.cast(product(*each), dtype) for each in (for_a, for_b)]
 
         options = {"Tout": tf.float32, "adj_x": transpose_a, "adj_y": transpose_b}
         return tf.raw_ops.BatchMatMulV3(x=a, y=b, **options), backward

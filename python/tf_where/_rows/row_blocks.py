@@ -30,44 +30,42 @@ class _Blocks:
         rows = tf.cast(_shapes.bound(_shapes.dim(is_scored, 0)), tf.int32)
         self._most = 2 ** tf.reduce_sum(tf.cast(rows >= _DOUBLINGS, tf.int32))
         size = -(-rows // (self._most * _ROW_MULTIPLE)) * _ROW_MULTIPLE
-        self._shape = tf.stack([self._most, size])
         ones = tf.cast(is_scored, tf.int32)
         self._count = -(-tf.reduce_sum(ones) // tf.maximum(size, 1))
         # Where each scored row goes, and for each place its row plus one, or 0 if it has none.
         self._places = tf.cumsum(ones, exclusive=True) * ones
         numbers = tf.cumsum(tf.ones_like(ones)) * ones
         table = tf.scatter_nd(self._places[:, None], numbers, [self._most * size])
-        self._table = tf.reshape(table, self._shape)
+        self._table = tf.reshape(table, [self._most, size])
 
     def loop(
-        self, step: Callable[..., Any], inputs: list[tf.Tensor], rows: list[Any], totals: list[Any]
+        self,
+        step: Callable[..., Any],
+        inputs: list[tf.Tensor],
+        dtypes: list[tf.DType],
+        totals: list[tf.Tensor],
     ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """Runs `step(is_real, *blocks of inputs)`, which gives results for its rows, and terms.
 
-        `rows` has a matrix with the width and dtype of each result, and `totals` the sums' zeros.
-        Returns the results for all rows, with any value where none is scored, and the sums.
+        `dtypes` are those of the results, and the terms are added to `totals`. Returns the results
+        for all rows, with any value for a row that is not scored, and the totals.
         """
 
-        def body(index: tf.Tensor, rows: list[tf.Tensor], totals: list[tf.Tensor]) -> Any:
+        def body(index: tf.Tensor, arrays: list[tf.TensorArray], totals: list[tf.Tensor]) -> Any:
             numbers = tf.gather(self._table, index)
             is_real, taken = numbers[:, None] > 0, tf.maximum(numbers - 1, 0)
             blocks = [tf.where(is_real, tf.gather(x, taken), tf.zeros([], x.dtype)) for x in inputs]
             results, terms = step(is_real, *blocks)
-            rows = [
-                _shapes.like(tf.tensor_scatter_nd_update(whole, [[index]], block[None]), whole)
-                for whole, block in zip(rows, results, strict=True)
-            ]
+            arrays = [a.write(index, b) for a, b in zip(arrays, results, strict=True)]
             totals = [_shapes.like(a + b, a) for a, b in zip(totals, terms, strict=False)]
-            return index + 1, rows, totals
+            return index + 1, arrays, totals
 
-        blank = [tf.zeros([*tf.unstack(self._shape), tf.shape(x)[1]], x.dtype) for x in rows]
-        _, rows, totals = tf.while_loop(
-            lambda index, *_: index < self._count,
-            body,
-            (tf.constant(0), blank, totals),
-            maximum_iterations=self._most,
+        start = tf.constant(0), [tf.TensorArray(each, self._most) for each in dtypes], totals
+        _, arrays, totals = tf.while_loop(
+            lambda index, *_: index < self._count, body, start, maximum_iterations=self._most
         )
-        return [tf.gather(_shapes.merge_leading(x, 2), self._places) for x in rows], totals
+        rows = (_shapes.merge_leading(each.stack(), 2) for each in arrays)
+        return [tf.gather(each, self._places) for each in rows], totals
 
 
 def _float16_scale(grad: tf.Tensor) -> tf.Tensor:
@@ -86,13 +84,13 @@ def summarize(
     The caller must make the results of the other rows 0, and their gradients too.
     """
     blocks, zeros = _Blocks(where[:, 0]), tf.zeros_like(labels, wide_dtype(x.dtype))
-    columns = [zeros, labels, zeros, zeros]
+    dtypes = [zeros.dtype, labels.dtype, zeros.dtype, zeros.dtype]
 
     def values(x: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
         def step(_: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> Any:
             return head.summary(head.logits(x, *weights), labels), []
 
-        return blocks.loop(step, [x, labels], columns, [])[0]
+        return blocks.loop(step, [x, labels], dtypes, [])[0]
 
     def values_and_gradients(grad: tf.Tensor, x: tf.Tensor, *weights: tf.Tensor) -> Any:
         scale = _float16_scale(grad) if x.dtype == tf.float16 else 1
@@ -108,7 +106,7 @@ def summarize(
 
         starts = [tf.zeros_like(each, grad.dtype) for each in weights]
         (*found, for_x), totals = blocks.loop(
-            step, [x, labels, grad * scale], [*columns, x], starts
+            step, [x, labels, grad * scale], [*dtypes, x.dtype], starts
         )
         for_weights = (tf.cast(a / scale, b.dtype) for a, b in zip(totals, weights, strict=True))
         return found, [_shapes.like(for_x, x), *for_weights]

@@ -62,7 +62,7 @@ def dense(
     rows = SelectedRows("dense", inputs, where)
     kernel, units = _checked_kernel("dense", kernel, rows, "units", transpose_kernel)
     x, kernel = as_operand(rows.fewest(units)), as_operand(kernel)
-    result = product(x, kernel, transpose_b=transpose_kernel)
+    result = product(x, kernel, transpose_b=transpose_kernel, may_round=True)
     if bias is not None:
         result += widened(checked("dense", "bias", bias, {"units": units}))
     if activation:
