@@ -9,11 +9,13 @@ infinity also accepts what lies beyond that constant.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
-from tf_where._core import _division
+from tf_where._core import _division, _tf_private
 from tf_where._core._types import Axes
+from tf_where._reductions.matmul import widened
 from tf_where._reductions.segments import RaggedRows, Segments
 from tf_where._reductions.slices import Slices, select
 from tf_where._truth.stock import plain_bools
@@ -26,6 +28,11 @@ def _slices(reduction: str, x: tf.Tensor, mask: tf.Tensor, axes: Axes | RaggedRo
     if isinstance(axes, RaggedRows):
         return Segments(reduction, x, mask, axes)
     return Slices(reduction, x, mask, axes)
+
+
+def _is_compiled(slices: Slices) -> bool:
+    """Whether XLA's shorter forms apply. Their custom gradients would not serve forward mode."""
+    return _tf_private.is_tracing_for_xla() and not _tf_private.have_tangents([slices.values])
 
 
 def _divided(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -65,12 +72,37 @@ def _beats(slices: Slices, kept: tf.Tensor, worst: float) -> tf.Tensor:
     return slices.fold(tf.reduce_any, tf.not_equal(kept, worst))
 
 
+def _compiled_extreme(slices: Slices, is_max: bool) -> tf.Tensor:
+    """XLA starts from an infinity, so one pass finds the value. Only the gradient needs ties."""
+
+    @tf.custom_gradient
+    def forward(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        kept = slices.keep(values, _worst(values.dtype, is_max))
+        best = slices.fold(tf.reduce_max if is_max else tf.reduce_min, kept)
+        # Only a NaN makes a sum of squares NaN.
+        has_nan = tf.math.is_nan(slices.fold(tf.reduce_sum, kept * kept))
+        factor = select(~has_nan, tf.ones([], values.dtype), math.nan)
+
+        def backward(grad: tf.Tensor) -> tf.Tensor:
+            is_tie = slices.mask & tf.equal(values, slices.spread(best))
+            ties = slices.fold(tf.reduce_sum, tf.cast(is_tie, values.dtype))
+            share = slices.spread(_divided(grad * factor, ties))
+            # A NaN reaches all selected elements. XLA would drop it from a product with `is_tie`.
+            return slices.keep(select(is_tie, share, 0 * share))
+
+        return best * factor, backward
+
+    return forward(slices.values)
+
+
 def _extreme(slices: Slices, is_max: bool) -> _Filled:
     dtype, count = slices.values.dtype, slices.count()
     worst = _worst(dtype, is_max)
     kept = slices.keep(slices.values, worst)
     if not dtype.is_floating:
         return _best(slices, kept, is_max), tf.equal(count, 0)
+    if _is_compiled(slices):
+        return _compiled_extreme(slices, is_max), tf.equal(count, 0)
     # For a slice of that infinity alone, the mean is the value, and shares the gradient among the
     # selected elements. `_best` gets zeros there, or a GPU's gradient would divide by no ties.
     beats = _beats(slices, kept, worst)
@@ -101,34 +133,62 @@ def _is_minus_infinity(x: tf.Tensor) -> tf.Tensor:
 
 
 class _Exponentials:
-    """The parts of a softmax. A slice is empty also if all that it selects is -inf."""
+    """The parts of a softmax. A slice is empty also if all that it selects is -inf.
 
-    def __init__(self, slices: Slices) -> None:
+    `top` may miss a NaN, which reaches `sum` all the same. A slice with +inf has a `sum` of NaN, or
+    else of +inf if it `keeps_infinity`.
+    """
+
+    def __init__(self, slices: Slices, keeps_infinity: bool = False) -> None:
         values = slices.keep(slices.values, -math.inf)
-        self.top = _best(slices, tf.stop_gradient(values), True)
-        self.shifted = values - slices.spread(select(~_is_minus_infinity(self.top), self.top, 0))
+        top = slices.fold(tf.reduce_max, tf.stop_gradient(values))
+        self.is_infinite = top >= math.inf
+        is_plain = ~_is_minus_infinity(top)
+        self.top = select(is_plain & ~self.is_infinite if keeps_infinity else is_plain, top, 0)
+        self.shifted = values - slices.spread(self.top)
         self.terms = tf.exp(self.shifted)
         total = slices.fold(tf.reduce_sum, self.terms)
-        # On a GPU, an empty slice has the lowest number as its `top`, but no term of 1.
-        is_lowest = tf.equal(self.top, values.dtype.min)
-        self.is_empty = _is_minus_infinity(self.top) | (is_lowest & (total < 0.5))
+        # Any other slice has a term of 1. On a GPU, the `top` of an empty one is finite.
+        self.is_empty = tf.equal(total, 0)
         self.sum = select(~self.is_empty, total, 1)
-        self.is_blank = ~slices.mask | slices.spread(self.is_empty)
 
 
 def _logsumexp(slices: Slices) -> _Filled:
-    e = _Exponentials(slices)
-    return select(e.top >= math.inf, e.top, e.top + tf.math.log(e.sum)), e.is_empty
+    e = _Exponentials(slices, keeps_infinity=True)
+    # This makes the whole gradient of a slice with +inf NaN, as its softmax is.
+    factor = select(~e.is_infinite, tf.ones([], e.sum.dtype), math.inf)
+    return e.top + tf.math.log(e.sum * factor), e.is_empty
 
 
-def _softmax(slices: Slices) -> _Filled:
+def _softmax_gradient(
+    slices: Slices, weights: tf.Tensor, has_any: tf.Tensor, grad: tf.Tensor
+) -> tf.Tensor:
+    is_live = slices.mask & slices.spread(has_any)
+    terms = select(is_live, grad, 0) * weights
+    return select(is_live, terms - weights * slices.spread(slices.fold(tf.reduce_sum, terms)), 0)
+
+
+def softmax(slices: Slices, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
+    """The weights, with the shape of `slices.values`, and which slices are not empty."""
     e = _Exponentials(slices)
-    return e.terms / slices.spread(e.sum), e.is_blank
+    weights, has_any = e.terms / slices.spread(e.sum), ~e.is_empty
+    if not _is_compiled(slices):
+        return tf.cast(select(slices.mask & slices.spread(has_any), weights, 0), dtype), has_any
+
+    # This gradient keeps only the result, where TensorFlow's would keep the terms too.
+    @tf.custom_gradient
+    def forward(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        def backward(grad: tf.Tensor) -> tf.Tensor:
+            return _softmax_gradient(slices, widened(forward(values)), has_any, widened(grad))
+
+        return tf.cast(slices.keep(tf.stop_gradient(weights)), dtype), backward
+
+    return forward(slices.values), has_any
 
 
 def _log_softmax(slices: Slices) -> _Filled:
     e = _Exponentials(slices)
-    return e.shifted - slices.spread(tf.math.log(e.sum)), e.is_blank
+    return e.shifted - slices.spread(tf.math.log(e.sum)), ~slices.mask | slices.spread(e.is_empty)
 
 
 _FORMULAS: dict[str, Callable[[Slices], _Filled]] = {
@@ -139,7 +199,6 @@ _FORMULAS: dict[str, Callable[[Slices], _Filled]] = {
     "variance": _variance,
     "std": _std,
     "logsumexp": _logsumexp,
-    "softmax": _softmax,
     "log_softmax": _log_softmax,
 }
 
@@ -161,8 +220,11 @@ def reduce(
 ) -> tf.Tensor:
     """A reduction or a softmax. `fill` is a scalar of the result's dtype."""
     slices = _slices(reduction, x, mask, axes)
-    result, is_blank = _FORMULAS[reduction](slices)
-    result = select(~is_blank, tf.cast(result, fill.dtype), fill)
+    if reduction == "softmax":  # Its fill is always 0.
+        result = softmax(slices, fill.dtype)[0]
+    else:
+        result, is_blank = _FORMULAS[reduction](slices)
+        result = select(~is_blank, tf.cast(result, fill.dtype), fill)
     return tf.identity(_shaped(slices, result, reduction, keepdims), name=name)
 
 
@@ -193,10 +255,9 @@ def gradient(
     if reduction == "softmax":
         slices = _slices(reduction, x, mask, axes)
         weights = slices.keep(slices.values)
-        is_live = slices.mask & slices.spread(tf.not_equal(slices.fold(tf.reduce_sum, weights), 0))
-        grads = select(is_live, slices.like_values(grad), 0)
-        result = weights * (grads - slices.spread(slices.fold(tf.reduce_sum, weights * grads)))
-        return tf.cast(slices.per_element(select(is_live, result, 0)), x.dtype)
+        has_any = tf.not_equal(slices.fold(tf.reduce_sum, weights), 0)
+        result = _softmax_gradient(slices, weights, has_any, slices.like_values(grad))
+        return tf.cast(slices.per_element(result), x.dtype)
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)
         result = reduce(x, mask, axes, tf.zeros([], x.dtype), reduction, keepdims)
