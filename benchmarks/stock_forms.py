@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from benchmarks.common.timing import Probed, race
 
 _QUARTER, _FULL = "the loss, a quarter scored", "the loss, all scored"
 _COUNTS = {"FLOPs": "flops", "bytes": "bytes accessed"}
+# On a CPU, XLA hands reductions to YNNPACK, which fuses a product into them but no select.
+_FUSIONS = {"XLA's own fusions": "--xla_cpu_experimental_ynn_fusion_type=", "with YNNPACK": ""}
 
 
 class _Sizes(NamedTuple):
@@ -171,7 +174,9 @@ def _compiled(name: str, sizes: _Sizes, rival: str, stage: str) -> bytes:
 
 def _modules() -> dict[tuple[str, str], bytes]:
     pairs = [(name, rival) for name in _COUNTED for rival in (PORTABLE, XLA)]
-    return {(k, rival): _compiled(k, _ON_A_CPU, rival, "optimized_hlo_serialized") for k, rival in pairs}
+    return {
+        (k, rival): _compiled(k, _ON_A_CPU, rival, "optimized_hlo_serialized") for k, rival in pairs
+    }
 
 
 def _analysis(module: bytes) -> dict[str, float]:
@@ -183,16 +188,18 @@ def _analysis(module: bytes) -> dict[str, float]:
 
 def _count_ratios() -> dict[str, dict[str, float]]:
     """Ours over the idiom's. These are a CPU's programs: a GPU's hide their products in calls."""
-    found = {k: workers.run(JAX, _analysis, v) for k, v in workers.run_once(_modules).items()}
-    return {
-        name: {k: found[name, PORTABLE][key] / found[name, XLA][key] for k, key in _COUNTS.items()}
-        for name in _COUNTED
-    }
+    ratios: dict[str, dict[str, float]] = {name: {} for name in _COUNTED}
+    for fusions, flags in _FUSIONS.items():
+        modules = workers.run_once(_modules, XLA_FLAGS=flags)
+        found = {key: workers.run(JAX, _analysis, each) for key, each in modules.items()}
+        for (name, row), (label, key) in itertools.product(ratios.items(), _COUNTS.items()):
+            row[f"{label}, {fusions}"] = found[name, PORTABLE][key] / found[name, XLA][key]
+    return ratios
 
 
 def _megabytes(name: str, sizes: _Sizes, rival: str) -> float:
     """What XLA allocates beyond the arguments, the constants and the results."""
-    from tensorflow.compiler.xla.service import hlo_pb2  # noqa: PLC0415
+    from tensorflow.compiler.xla.service import hlo_pb2
 
     program = _compiled(name, sizes, rival, "optimized_hlo_proto_serialized")
     return 1e-6 * sum(
@@ -241,20 +248,24 @@ def run(_folder: Path) -> report.Results:
     slowdown = {name: row[PORTABLE] / row[XLA] for name, row in times.items()}
     targets = [
         *(
-            tables.worst_at_most(f"{k} over the idiom's", 1.2, (row[k] for row in counts.values()))
-            for k in (_COUNTS if counts else ())
+            tables.worst_at_most(
+                f"{k}: ours over the idiom's", 1.2, (row[k] for row in counts.values())
+            )
+            for k in counts.get("softmax", ())
         ),
         tables.at_least(f"{_QUARTER}, against full logits", 2, 1 / slowdown[_QUARTER]),
         tables.at_most("its memory", 0.25, memory[_QUARTER][PORTABLE] / memory[_QUARTER][XLA]),
         tables.at_most(f"{_FULL}: time over that of full logits", 1.1, slowdown[_FULL]),
     ]
     if gpu:
-        targets.append(tables.worst_at_most("time over the idiom's", 1.2, [slowdown[k] for k in _COUNTED]))
+        targets.append(
+            tables.worst_at_most("time over the idiom's", 1.2, [slowdown[k] for k in _COUNTED])
+        )
     shapes = {k: " x ".join(f"{n:,}" for n in getattr(sizes, k)) for k in sizes._fields[1:]}
     note = (
         f"All ran under XLA on {gpu or 'the CPU'}. `{XLA}` is the plain idiom. The softmax of "
-        f"{shapes['scores']} and the reductions of {shapes['tokens']} are float32 and forward only. "
-        f"Attention ({shapes['attention']}), `dense` ({shapes['dense']}) and the loss "
+        f"{shapes['scores']} and the reductions of {shapes['tokens']} are float32 and forward "
+        f"only. Attention ({shapes['attention']}), `dense` ({shapes['dense']}) and the loss "
         f"({shapes['loss']}) are {np.dtype(sizes.dtype).name}, with gradients."
     )
     page = [
@@ -262,8 +273,10 @@ def run(_folder: Path) -> report.Results:
         "## Temporary memory by XLA's buffer assignment, in MB",
         report.figures(memory),
         "## XLA's cost analysis: ours over the idiom's",
-        "These count the programs that XLA compiles for a CPU, in float32. The body of a loop counts "
-        "once, however often it runs. A select or a comparison is a FLOP, and an exponential is none.",
+        "These count the programs that XLA compiles for a CPU, in float32. The body of a loop "
+        "counts once, however often it runs. A select or a comparison is a FLOP, and an "
+        "exponential is none. By default a CPU hands reductions to YNNPACK, which fuses a product "
+        "into them but no select. A GPU has no such library.",
         report.figures(counts) if counts else "The analysis needs JAX, which is not installed.",
     ]
     return report.Results("The stock forms under XLA", page, targets)

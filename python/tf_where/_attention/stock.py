@@ -8,8 +8,10 @@ import tensorflow as tf
 from tf_where._attention import dropout, products
 from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES, Problem
 from tf_where._attention.windows import Windows
-from tf_where._core import _checks, _dtypes, _shapes
+from tf_where._core import _checks, _shapes
 from tf_where._reductions import stock as reductions
+from tf_where._reductions.matmul import as_operand, product, wide_dtype, widened
+from tf_where._reductions.slices import Slices
 from tf_where._truth.stock import plain_bools
 
 
@@ -63,10 +65,8 @@ def _pairs_positions(p: Problem) -> bool:
 
 
 def _by_head(tensor: tf.Tensor, heads: int | tf.Tensor) -> tf.Tensor:
-    """[batch, heads, length, depth], in the dtype of the arithmetic."""
-    if tensor.dtype in _dtypes.HALF:
-        tensor = tf.cast(tensor, tf.float32)
-    tensor = tf.transpose(tensor, [0, 2, 1, 3])
+    """[batch, heads, length, depth], in the dtype of the products' operands."""
+    tensor = tf.transpose(as_operand(tensor), [0, 2, 1, 3])
     if isinstance(heads, int) and tensor.shape[1] == heads:
         return tensor
     batch, own, length, depth = (_shapes.dim(tensor, axis) for axis in range(4))
@@ -95,22 +95,30 @@ def _attend(
     is_seen = tf.expand_dims(tf.reduce_any(visible, 2), 3)
     key, value = (_zero_unless(is_seen, each) for each in (key, value))
 
-    dots, weighted_sums = functools.partial(tf.matmul, transpose_b=True), tf.matmul
+    dots = functools.partial(product, transpose_b=True)
+    weighted_sums = functools.partial(product, may_round=True)
     if _pairs_positions(p):
-        ones = tf.cast(visible, query.dtype) * tf.ones(_shapes.as_sizes(sides[2:]), query.dtype)
-        dots = functools.partial(products.dots, visible=ones)
-        weighted_sums = functools.partial(products.weighted_sums, visible=ones)
+        pairs = visible & tf.ones(_shapes.as_sizes(sides[2:]), tf.bool)
+        dots = functools.partial(products.dots, visible=pairs)
+        weighted_sums = functools.partial(products.weighted_sums, visible=pairs)
 
-    scores = dots(query * tf.cast(p.scale, query.dtype), key)
+    scale = tf.cast(p.scale, wide_dtype(query.dtype))
+    if scale.dtype == query.dtype:
+        scores = dots(query * scale, key)
+    else:  # A scaled query would be rounded. The gradient of the scale must meet no hidden NaN.
+        scores = _zero_unless(visible, dots(query, key)) * scale
     if p.soft_cap:
         # The slope of the cap at a hidden NaN would be NaN.
         scores = p.soft_cap * tf.tanh(_zero_unless(visible, scores) / p.soft_cap)
     for bias in p.bias:
         scores += _checks.aligned_to(sides, tf.cast(bias, scores.dtype), FUNCTION, "bias", SCORES)
-    weights = reductions.reduce(scores, visible, (3,), tf.zeros([], scores.dtype), "softmax", False)
-    sees_any = tf.reduce_any(tf.not_equal(weights, 0), 3, keepdims=True)
+    # Small weights would vanish in float16, and their gradient could overflow.
+    dtype = tf.bfloat16 if value.dtype == tf.bfloat16 else scores.dtype
+    weights, sees_any = reductions.softmax(Slices("softmax", scores, visible, (3,)), dtype)
     if p.dropout_rate > 0:
-        weights = drop(weights) if drop else dropout.apply(weights, sides, p.seeds, p.dropout_rate)
+        wide = widened(weights)
+        wide = drop(wide) if drop else dropout.apply(wide, sides, p.seeds, p.dropout_rate)
+        weights = tf.cast(wide, dtype)
     result = tf.cast(_zero_unless(sees_any, weighted_sums(weights, value)), p.query.dtype)
     result = tf.transpose(result, [0, 2, 1, 3], name=name)
     result.set_shape(p.query.shape[:3].concatenate(p.value.shape[3:]))
