@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_where._reductions.matmul import widened
 from tf_where._rows import stock
-from tf_where._rows.selection import widened
 
 
 class _Layer(NamedTuple):
@@ -54,7 +54,7 @@ def listed(tensor: tf.Tensor | None) -> list[tf.Tensor]:
     return [] if tensor is None else [tensor]
 
 
-class Call:
+class NamedOp:
     """An op of this family, with its inputs and attrs by name."""
 
     def __init__(self, op: tf.Operation) -> None:
