@@ -42,7 +42,7 @@ def test_the_main_paths_move_128_bits_and_use_no_atomics_and_no_division(dump, a
         for name, code in kernels.items()
         if re.search(r"SelectKernel<|SumKernel<[^,]+, [248],", name)
     }
-    assert len(main) == 4 * 2 * 3 + 4 * 2  # Widths, index types and paths; types and index types.
+    assert len(main) == 4 * 2 * 4 + 4 * 2  # Widths, index types and paths; types and index types.
     for name, code in main.items():
         assert re.search(r"LDG\S*\.128", code), name
         assert re.search(r"STG\S*\.128", code), name

@@ -22,6 +22,8 @@ enum class Access : uint8_t {
 enum class Path : uint8_t {
   kPacks,   // No operand is gathered.
   kRows,    // Also, a pack has one condition, so only one input is read.
+  kMatrix,  // Two dimensions, such as pixels and their channels. Results are
+            // aligned.
   kGather,  // Anything.
 };
 
@@ -36,7 +38,9 @@ struct SelectKernel {
   // Packs per thread. Their loads are all in flight before the first store.
   // A gather needs more registers for each.
   static constexpr int kPacks =
-      kPath == Path::kGather ? (sizeof(T) >= 4 ? 2 : 1) : 4;
+      kPath == Path::kGather   ? (sizeof(T) >= 4 ? 2 : 1)
+      : kPath == Path::kMatrix ? (sizeof(T) >= 4 ? 4 : 2)
+                               : 4;
 
   using Values = Pack<T, kLanes>;
   using Truths = Pack<uint8_t, kLanes>;
@@ -58,7 +62,12 @@ struct SelectKernel {
           kLanes;
     }
     Where where[kPacks];
-    indexer.Locate(first, where);
+    if constexpr (kPath == Path::kMatrix) {
+      TF_WHERE_UNROLL
+      for (int p = 0; p < kPacks; ++p) where[p] = InMatrix(first[p]);
+    } else {
+      indexer.Locate(first, where);
+    }
 
     Inputs inputs[kPacks] = {};
     TF_WHERE_UNROLL
@@ -74,6 +83,11 @@ struct SelectKernel {
       if (kPath != Path::kRows || !takes_x) Load(kY, y, where[p], inputs[p].y);
       if constexpr (kPath == Path::kGather)
         Gather(first[p], where[p], inputs[p]);
+      if constexpr (kPath == Path::kMatrix) {
+        GatherInMatrix(kCondition, condition, first[p], inputs[p].condition);
+        GatherInMatrix(kX, x, first[p], inputs[p].x);
+        GatherInMatrix(kY, y, first[p], inputs[p].y);
+      }
     }
     TF_WHERE_UNROLL
     for (int p = 0; p < kPacks; ++p) {
@@ -100,6 +114,28 @@ struct SelectKernel {
     } else if (layout.access[operand] == Access::kSplat) {
       pack = Pack<U, kLanes>::First(data[where.of[operand]]);
     }
+  }
+
+  TF_WHERE_HD Where InMatrix(Index index) const {
+    const Index row = indexer.dims[0].extent.Quotient(index);
+    const Index column = index - row * indexer.dims[0].extent.value();
+    Where where;
+    TF_WHERE_UNROLL
+    for (int a = 0; a < kOperands; ++a) {
+      where.of[a] = row * indexer.dims[1].strides[a] +
+                    column * indexer.dims[0].strides[a];
+    }
+    return where;
+  }
+
+  // Each lane finds its own place, so no branch depends on where a row ends.
+  template <typename U>
+  TF_WHERE_HD void GatherInMatrix(int operand, const U* data, Index first,
+                                  Pack<U, kLanes>& pack) const {
+    if (layout.access[operand] != Access::kGather) return;
+    TF_WHERE_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane)
+      pack.Set(lane, data[InMatrix(first + lane).of[operand]]);
   }
 
   // Steps along the two innermost dimensions, and locates anew past them.
@@ -218,13 +254,16 @@ Error SelectWords(const SelectArgs& args, void* complement,
   bool gathers = !layout.aligned_results;
   for (const Access access : layout.access)
     gathers |= access == Access::kGather;
+  const bool is_matrix =
+      gathers && layout.aligned_results && args.plan.rank == 2;
   const bool rows =
       layout.access[kCondition] == Access::kSplat && complement == nullptr;
   return WithIndexType(args.plan.size, stream, [&](auto index) {
     using Index = decltype(index);
-    const auto launch = gathers ? LaunchPath<T, Index, Path::kGather>
-                        : rows  ? LaunchPath<T, Index, Path::kRows>
-                                : LaunchPath<T, Index, Path::kPacks>;
+    const auto launch = is_matrix ? LaunchPath<T, Index, Path::kMatrix>
+                        : gathers ? LaunchPath<T, Index, Path::kGather>
+                        : rows    ? LaunchPath<T, Index, Path::kRows>
+                                  : LaunchPath<T, Index, Path::kPacks>;
     return launch(args, complement, layout, stream);
   });
 }
