@@ -83,6 +83,59 @@ class RowTrial {
     Check(RowPass::kDense, {x, Values(kernel.size()), bias}, {smooth}, 1e-2);
   }
 
+  void CheckRoutedDense() {
+    const int64_t rows = plan_.rows;
+    const int64_t depth = plan_.depth;
+    const int64_t width = plan_.width;
+    plan_.experts = 1 + c_.Below(9);
+    plan_.activation = Activation::kRelu;
+    const Values x = Random(rows * depth);
+    const Values kernels = Random(plan_.experts * depth * width);
+    const Values biases = Random(plan_.experts * width);
+    const Values grad = Random(rows * width);
+    Buffer routes = c_.Output(rows * 8, 8);
+    auto* route = reinterpret_cast<int64_t*>(routes.data());
+    // The first experts get the most rows, and the last often get none.
+    for (int64_t row = 0; row < rows; ++row)
+      route[row] = c_.Below(2 + c_.Below(plan_.experts)) - 1;
+    Values result(grad.size());
+    std::vector<Values> wanted = {Values(x.size()), Values(kernels.size()),
+                                  Values(biases.size())};
+    for (int64_t i = 0; i < rows * width; ++i) {
+      const int64_t e = route[i / width];
+      if (e < 0 || !IsSelected(i / width)) continue;
+      const int64_t row = i / width * depth;
+      const auto at = [&](int64_t k) {
+        return e * depth * width + (plan_.transposes_kernel
+                                        ? i % width * depth + k
+                                        : k * width + i % width);
+      };
+      double sum = biases[e * width + i % width];
+      for (int64_t k = 0; k < depth; ++k) sum += x[row + k] * kernels[at(k)];
+      if (sum <= 0) continue;
+      result[i] = sum;
+      wanted[2][e * width + i % width] += grad[i];
+      for (int64_t k = 0; k < depth; ++k) {
+        wanted[0][row + k] += grad[i] * kernels[at(k)];
+        wanted[1][at(k)] += grad[i] * x[row + k];
+      }
+    }
+    const FloatType type = plan_.type;
+    const Buffer stored[] = {Store(x, type), Store(kernels, type),
+                             Store(biases, type), Store(grad, type)};
+    std::vector<const Buffer*> inputs = {&stored[0], &stored[1], &stored[2],
+                                         &routes};
+    const auto forward = Run(RowPass::kRoutedDense, inputs,
+                             {stored[3].size(), stored[3].size()});
+    ExpectNear(Load(forward[0], type), Load(Store(result, type), type), 0);
+    inputs.insert(inputs.end(), {&stored[3], &forward[1]});
+    const auto found =
+        Run(RowPass::kRoutedDenseGrad, inputs,
+            {stored[0].size(), stored[1].size(), stored[2].size()});
+    for (int i = 0; i < 3; ++i)
+      ExpectNear(Load(found[i], type), Load(Store(wanted[i], type), type), 0);
+  }
+
   void CheckCrossEntropy() {
     const int64_t depth = plan_.depth;
     const int64_t width = plan_.width;
@@ -269,6 +322,7 @@ template <typename S>
 void CheckRowsAs(Case& c, FloatType type) {
   RowTrial<S> trial(c, type);
   trial.CheckDense();
+  trial.CheckRoutedDense();
   trial.CheckNormAndDropout();
   trial.CheckCrossEntropy();
 }

@@ -15,6 +15,8 @@ enum class RowPass : uint8_t {
   kNorm,
   kNormGrad,
   kDropout,
+  kRoutedDense,
+  kRoutedDenseGrad,
   kCrossEntropy,
   kCrossEntropyGrad
 };
@@ -48,7 +50,11 @@ enum RowInput : uint8_t {
   // Of a cross-entropy, and then of its gradient.
   kLabels = 4,
   kForLosses = 5,
-  kStatistics = 6
+  kStatistics = 6,
+  // Of a routed layer, and then of its gradient.
+  kRoutes = 4,
+  kRoutedIncoming = 5,
+  kRoutedSlopes = 6
 };
 
 // Those of their outputs. A gradient has one for each input that has values.
@@ -69,6 +75,9 @@ enum RowOutput : uint8_t {
 struct RowPlan {
   bool Has(RowInput place) const { return (used_inputs >> place & 1) != 0; }
   bool is_cross_entropy() const { return pass >= RowPass::kCrossEntropy; }
+  bool is_routed() const {
+    return pass == RowPass::kRoutedDense || pass == RowPass::kRoutedDenseGrad;
+  }
 
   RowPass pass = RowPass::kDense;
   FloatType type = FloatType::kFloat32;
@@ -82,6 +91,7 @@ struct RowPlan {
   int64_t rows = 0;
   int64_t depth = 0;  // Of a row of the inputs.
   int64_t width = 0;  // Of a row of a dense layer's result, or of logits.
+  int64_t experts = 0;
   double epsilon = 0;
   double smoothing = 0;
   double soft_cap = 0;  // 0 for none.

@@ -112,6 +112,17 @@ activation: One of relu, gelu, gelu_approximate, silu, tanh and sigmoid, or empt
 transpose_kernel: Whether `kernel` has the shape [units, depth] instead.
 )doc";
 
+constexpr char kRoutedDoc[] =
+    R"doc(kernels: Has the shape [experts, depth, units].
+biases: Has the shape [experts, units].
+routes: Has the shape [...]: the expert of each row. A negative one selects none.
+slopes: As in TfWhere>Dense.
+num_biases: The length of `biases`.
+num_slopes: The length of `slopes`.
+activation: As in TfWhere>Dense.
+transpose_kernel: Whether `kernels` has the shape [experts, units, depth] instead.
+)doc";
+
 constexpr char kNormDoc[] =
     R"doc(scale: Has the shape [depth], and multiplies each normalized row.
 offset: Has the same shape, and is then added.
@@ -187,6 +198,16 @@ dinputs: The gradient for `inputs`.
       .Attr("activation: string = ''")    \
       .Attr("transpose_kernel: bool = false")
 
+#define TF_WHERE_DEFINE_ROUTED(name, pass) \
+  TF_WHERE_DEFINE_ON_ROWS(name, pass)      \
+      .Input("kernels: T")                 \
+      .Input("biases: num_biases * T")     \
+      .Input("routes: int64")              \
+      .Attr("num_biases: int >= 0")        \
+      .Attr("num_slopes: int >= 0")        \
+      .Attr("activation: string = ''")     \
+      .Attr("transpose_kernel: bool = false")
+
 #define TF_WHERE_DEFINE_NORM(name, pass)     \
   TF_WHERE_DEFINE_ON_ROWS(name, pass)        \
       .Input("scale: num_scales * W")        \
@@ -210,6 +231,29 @@ TF_WHERE_DEFINE_DENSE("TfWhere>DenseGrad", RowPass::kDenseGrad)
     .TF_WHERE_PRODUCT_GRADIENTS()
     .Doc(absl::StrCat("The gradients of TfWhere>Dense.", kSharedDoc, kDenseDoc,
                       kGradientDoc, kProductGradientsDoc));
+
+TF_WHERE_DEFINE_ROUTED("TfWhere>RoutedDense", RowPass::kRoutedDense)
+    .Output("result: T")
+    .Output("slopes: num_slopes * T")
+    .Doc(absl::StrCat(
+        "activation(row @ kernels[route] + biases[route]), for each row.",
+        kSharedDoc, kRoutedDoc, "result: Has the shape [..., units].\n"));
+
+TF_WHERE_DEFINE_ROUTED("TfWhere>RoutedDenseGrad", RowPass::kRoutedDenseGrad)
+    .Input("grad: T")
+    .Input("slopes: num_slopes * T")
+    .Output("dinputs: num_dinputs * T")
+    .Output("dkernels: num_dkernels * T")
+    .Output("dbiases: num_biases * T")
+    .Attr("num_dinputs: int >= 0")
+    .Attr("num_dkernels: int >= 0")
+    .Doc(absl::StrCat("The gradients of TfWhere>RoutedDense.", kSharedDoc,
+                      kRoutedDoc, kGradientDoc,
+                      R"doc(dkernels: The gradient for `kernels`.
+dbiases: The gradient for `biases`.
+num_dinputs: The length of `dinputs`.
+num_dkernels: The length of `dkernels`.
+)doc"));
 
 TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropy",
                               RowPass::kCrossEntropy)

@@ -17,7 +17,7 @@ namespace {
 using tensorflow::PartialTensorShape;
 
 // In the places of RowInput and RowOutput. k is the depth of a row of the
-// inputs, and n the width of a row of a dense layer's result.
+// inputs, n the width of a row of a dense layer's result, and e the experts.
 struct Signature {
   const char* function;
   std::vector<RowTensor> inputs;
@@ -36,7 +36,20 @@ Signature SignatureOf(const RowPlan& plan) {
   const RowTensor dinputs = {"dinputs", "*k", "num_dinputs"};
   const RowTensor dkernel = {"dkernel", kernel.labels, "num_dkernels"};
   const RowTensor dbias = {"dbias", "n", bias.count};
+  const RowTensor kernels = {"kernels", plan.transposes_kernel ? "enk" : "ekn"};
+  const RowTensor biases = {"biases", "en", bias.count};
+  const RowTensor routes = {"routes", "*"};
   switch (plan.pass) {
+    case RowPass::kRoutedDense:
+      return {"routed_dense",
+              {inputs, where, kernels, biases, routes},
+              {{"result", "*n"}, slopes}};
+    case RowPass::kRoutedDenseGrad:
+      return {"routed_dense",
+              {inputs, where, kernels, biases, routes, {"grad", "*n"}, slopes},
+              {dinputs,
+               {"dkernels", kernels.labels, dkernel.count},
+               {"dbiases", "en", bias.count}}};
     case RowPass::kDense:
       return {
           "dense", {inputs, where, kernel, bias}, {{"result", "*n"}, slopes}};
@@ -125,14 +138,15 @@ class Sizes {
   }
 
   std::optional<std::vector<int64_t>> rows_;
-  std::map<char, int64_t> letters_ = {{'k', -1}, {'n', -1}, {'2', 2}};
+  std::map<char, int64_t> letters_ = {
+      {'k', -1}, {'n', -1}, {'e', -1}, {'2', 2}};
 };
 
 }  // namespace
 
 absl::Status RowSpec::ReadTensors(const GetAttr& get) {
   if (pass() == RowPass::kDense || pass() == RowPass::kDenseGrad ||
-      plan_.is_cross_entropy())
+      plan_.is_routed() || plan_.is_cross_entropy())
     TF_RETURN_IF_ERROR(get("transpose_kernel", &plan_.transposes_kernel));
   const Signature signature = SignatureOf(plan_);
   function_ = signature.function;
@@ -222,9 +236,11 @@ absl::Status RowSpec::ReadOptions(const GetAttr& get) {
               absl::StrCat("activation is '", name, "'. Pass one of '",
                            absl::StrJoin(kNames, "', '"), "'.")));
   plan_.activation = static_cast<Activation>(found - kNames);
-  return Require(
-      pass() == RowPass::kDense || name.empty() || plan_.Has(kSlopes),
-      "the gradient of an activation needs its slopes.");
+  const bool is_forward =
+      pass() == RowPass::kDense || pass() == RowPass::kRoutedDense;
+  return Require(is_forward || name.empty() ||
+                     plan_.Has(plan_.is_routed() ? kRoutedSlopes : kSlopes),
+                 "the gradient of an activation needs its slopes.");
 }
 
 absl::Status RowSpec::Refuse(const Shapes& inputs, int input) const {
@@ -235,6 +251,7 @@ absl::Status RowSpec::Refuse(const Shapes& inputs, int input) const {
     wanted.emplace_back(label == '*'   ? "..."
                         : label == 'k' ? "depth"
                         : label == 'n' ? width
+                        : label == 'e' ? "experts"
                                        : "2");
   }
   return absl::InvalidArgumentError(absl::StrCat(
@@ -274,10 +291,15 @@ RowPlan RowSpec::PlanFor(const Shapes& inputs) const {
     if (at != absl::string_view::npos && !inputs_[i].has_rows())
       plan.width = inputs[i].dim_size(static_cast<int>(at));
   }
-  // Rows with no elements need no work, and there may be any number of them.
+  if (plan.is_routed())
+    plan.experts = inputs[has_mask() ? kWeights : kWeights - 1].dim_size(0);
+  // Rows with no elements need no work, and there may be any number of them,
+  // unless each has a route.
   const auto sizes = inputs[0].dim_sizes();
   const bool is_empty = std::count(sizes.begin(), sizes.end() - 1, 0) > 0;
-  plan.rows = is_empty || (plan.depth == 0 && plan.width == 0) ? 0 : 1;
+  plan.rows =
+      is_empty || (plan.depth == 0 && plan.width == 0 && !plan.is_routed()) ? 0
+                                                                            : 1;
   for (int d = 0; d < last; ++d) plan.rows *= sizes[d];
   return plan;
 }

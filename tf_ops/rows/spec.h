@@ -23,6 +23,8 @@ inline constexpr const char* kRowOps[] = {"TfWhere>Dense",
                                           "TfWhere>Norm",
                                           "TfWhere>NormGrad",
                                           "TfWhere>Dropout",
+                                          "TfWhere>RoutedDense",
+                                          "TfWhere>RoutedDenseGrad",
                                           "TfWhere>LinearCrossEntropy",
                                           "TfWhere>LinearCrossEntropyGrad"};
 
@@ -57,6 +59,7 @@ class RowSpec {
 
   RowPass pass() const { return plan_.pass; }
   const char* function() const { return function_; }
+  bool is_routed() const { return plan_.is_routed(); }
   bool has_mask() const { return plan_.Has(kChoices); }
   // Those that are present.
   const std::vector<RowTensor>& inputs() const { return inputs_; }

@@ -33,6 +33,7 @@ class RowDims {
 
   const Dims& rows() const { return rows_; }
   const Dim& depth() const { return letters_.at('k'); }
+  const Dim& experts() const { return letters_.at('e'); }
   const Dim& width() const { return letters_.at('n'); }
   Dims Of(const RowTensor& tensor) const {
     Dims dims = tensor.has_rows() ? rows_ : Dims();
@@ -132,6 +133,11 @@ class RowLowering : public Lowering {
           "linear_cross_entropy: under XLA, the number of classes may not "
           "depend on the data. Give kernel a static size.");
     }
+    if (spec_.is_routed() && all.experts().is_dynamic()) {
+      return absl::InvalidArgumentError(
+          "routed_dense: under XLA, the number of experts may not depend on "
+          "the data. Give kernels a static size.");
+    }
 
     std::vector<XlaOp> operands;
     for (int i = 0; i < ctx->num_inputs(); ++i) {
@@ -174,7 +180,8 @@ bool LowerRowOps() {
 
 const bool kRowOpsAreLowered =
     LowerRowOps<RowPass::kDense, RowPass::kDenseGrad, RowPass::kNorm,
-                RowPass::kNormGrad, RowPass::kDropout, RowPass::kCrossEntropy,
+                RowPass::kNormGrad, RowPass::kDropout, RowPass::kRoutedDense,
+                RowPass::kRoutedDenseGrad, RowPass::kCrossEntropy,
                 RowPass::kCrossEntropyGrad>();
 
 }  // namespace

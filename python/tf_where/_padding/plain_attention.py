@@ -12,7 +12,7 @@ from tf_where._attention import dropout
 from tf_where._attention.problem import Problem
 from tf_where._core import _shapes
 from tf_where._padding.blind import Blind, hiding_bias
-from tf_where._rows.selection import widened
+from tf_where._reductions.matmul import widened
 
 # The scores of a hidden key, and of another sequence's. A blind query weighs only the first kind.
 _HIDDEN, _FOREIGN = tf.float32.min / 2, tf.float32.min

@@ -93,12 +93,12 @@ void Dense(const RowArgs& args, const Workers& workers) {
 }
 
 template <typename S>
-void DenseGrad(const RowArgs& args, const Workers& workers) {
-  const Selection selection(args, workers);
-  const int64_t count = selection.count();
+void FindProductGradients(const RowArgs& args, const ProductGradients& p,
+                          const Workers& workers, const Chore& chore) {
+  const int64_t count = p.rows;
   const int64_t width = args.width;
-  const Rows incoming = selection.Of(args.In(kIncoming), width);
-  const Rows slopes = selection.Of(args.In(kSlopes), width);
+  const Rows& incoming = p.incoming;
+  const Rows& slopes = p.slopes;
 
   // The gradient of the product, before the activation.
   Rows grad = incoming;
@@ -108,7 +108,7 @@ void DenseGrad(const RowArgs& args, const Workers& workers) {
     grad = {chained.emplace(count * pitch, workers.memory).data(), kTypeOf<S>,
             pitch};
   }
-  if (chained || args.Out(kForShifts) != nullptr) {
+  if (chained || p.for_bias != nullptr) {
     const auto chain = ChooseRowLoops<S>(args.type).chain;
     const Scratch<S> sums = SumColumns<S>(
         workers, count, 2 * width, 3 * width * int64_t{sizeof(S)},
@@ -120,24 +120,42 @@ void DenseGrad(const RowArgs& args, const Workers& workers) {
                   own);
           }
         });
-    if (void* for_bias = args.Out(kForShifts))
-      ChooseConversions<S>(args.type).round(sums.data(), width, 1, for_bias);
+    if (p.for_bias != nullptr)
+      ChooseConversions<S>(args.type).round(sums.data(), width, 1, p.for_bias);
   }
 
-  if (void* for_inputs = args.Out(kForInputs)) {
-    Multiply<S>(
-        {count, width, args.depth, grad, KernelOf(args, args.In(kWeights)),
-         !args.transposes_kernel, selection.Of(for_inputs, args.depth)},
-        workers, Clearing(args, selection, args.depth, for_inputs));
+  if (p.for_inputs.data != nullptr) {
+    Multiply<S>({count, width, args.depth, grad, KernelOf(args, p.kernel),
+                 !args.transposes_kernel, p.for_inputs},
+                workers, chore);
   }
-  if (void* for_kernel = args.Out(kForWeights)) {
+  if (p.for_kernel != nullptr) {
     FindKernelGradient<S>(
-        {count, args.depth, width, selection.Of(args.In(kInputs), args.depth),
-         grad, args.transposes_kernel, KernelOf(args, for_kernel), false},
+        {count, args.depth, width, p.inputs, grad, args.transposes_kernel,
+         KernelOf(args, p.for_kernel), false},
         workers);
   }
 }
 
+template <typename S>
+void DenseGrad(const RowArgs& args, const Workers& workers) {
+  const Selection selection(args, workers);
+  FindProductGradients<S>(
+      args,
+      {selection.count(), selection.Of(args.In(kInputs), args.depth),
+       args.In(kWeights), selection.Of(args.In(kIncoming), args.width),
+       selection.Of(args.In(kSlopes), args.width),
+       selection.Of(args.Out(kForInputs), args.depth), args.Out(kForWeights),
+       args.Out(kForShifts)},
+      workers, Clearing(args, selection, args.depth, args.Out(kForInputs)));
+}
+
+template void FindProductGradients<float>(const RowArgs&,
+                                          const ProductGradients&,
+                                          const Workers&, const Chore&);
+template void FindProductGradients<double>(const RowArgs&,
+                                           const ProductGradients&,
+                                           const Workers&, const Chore&);
 template void FindKernelGradient<float>(const KernelGradient&, const Workers&);
 template void FindKernelGradient<double>(const KernelGradient&, const Workers&);
 template void Dense<float>(const RowArgs&, const Workers&);

@@ -1,4 +1,4 @@
-// What the cross-entropy shares with the dense layer.
+// What the cross-entropy and the routed layer share with the dense layer.
 
 #ifndef TF_OPS_ROWS_CPU_DENSE_H_
 #define TF_OPS_ROWS_CPU_DENSE_H_
@@ -7,6 +7,7 @@
 
 #include "tf_ops/common/cpu/parallel.h"
 #include "tf_ops/rows/args.h"
+#include "tf_ops/rows/cpu/matmul.h"
 #include "tf_ops/rows/cpu/selection.h"
 
 namespace tf_where::cpu {
@@ -30,6 +31,23 @@ struct KernelGradient {
 
 template <typename S>
 void FindKernelGradient(const KernelGradient& k, const Workers& workers);
+
+// Some rows that meet one kernel. Any of the last four may be null.
+struct ProductGradients {
+  int64_t rows;
+  Rows inputs;
+  const void* kernel;
+  Rows incoming;
+  Rows slopes;
+  Rows for_inputs;
+  void* for_kernel;
+  void* for_bias;
+};
+
+// `chore` runs beside the product for the inputs, if there is one.
+template <typename S>
+void FindProductGradients(const RowArgs& args, const ProductGradients& p,
+                          const Workers& workers, const Chore& chore = {});
 
 }  // namespace tf_where::cpu
 

@@ -25,6 +25,10 @@ void NormGrad(const RowArgs& args, const Workers& workers);
 template <typename S>
 void Dropout(const RowArgs& args, const Workers& workers);
 template <typename S>
+void RoutedDense(const RowArgs& args, const Workers& workers);
+template <typename S>
+void RoutedDenseGrad(const RowArgs& args, const Workers& workers);
+template <typename S>
 void CrossEntropy(const RowArgs& args, const Workers& workers);
 template <typename S>
 void CrossEntropyGrad(const RowArgs& args, const Workers& workers);
