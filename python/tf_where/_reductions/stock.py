@@ -135,29 +135,32 @@ def _is_minus_infinity(x: tf.Tensor) -> tf.Tensor:
 class _Exponentials:
     """The parts of a softmax. A slice is empty also if all that it selects is -inf.
 
-    `top` may miss a NaN, which reaches `sum` all the same. A slice with +inf has a `sum` of NaN, or
-    else of +inf if it `keeps_infinity`.
+    A slice with +inf has a `sum` of NaN, or else of +inf if it `keeps_infinity`.
     """
 
     def __init__(self, slices: Slices, keeps_infinity: bool = False) -> None:
         values = slices.keep(slices.values, -math.inf)
-        top = slices.fold(tf.reduce_max, tf.stop_gradient(values))
-        self.is_infinite = top >= math.inf
-        is_plain = ~_is_minus_infinity(top)
-        self.top = select(is_plain & ~self.is_infinite if keeps_infinity else is_plain, top, 0)
+        if _tf_private.is_tracing_for_xla():  # A NaN that this misses still reaches the sum.
+            top = slices.fold(tf.reduce_max, tf.stop_gradient(values))
+        else:  # TFLite's exponential of a NaN is 0.
+            top = _best(slices, tf.stop_gradient(values), True)
+        self.is_infinite, is_unshifted = top >= math.inf, _is_minus_infinity(top)
+        if keeps_infinity:
+            is_unshifted |= self.is_infinite
+        self.top = select(~is_unshifted, top, 0)
         self.shifted = values - slices.spread(self.top)
         self.terms = tf.exp(self.shifted)
         total = slices.fold(tf.reduce_sum, self.terms)
-        # Any other slice has a term of 1. On a GPU, the `top` of an empty one is finite.
-        self.is_empty = tf.equal(total, 0)
+        # On a GPU, an empty slice has the lowest number as its `top`, but no term of 1.
+        self.is_empty = (top <= values.dtype.min) & (total < 0.5)
         self.sum = select(~self.is_empty, total, 1)
 
 
 def _logsumexp(slices: Slices) -> _Filled:
     e = _Exponentials(slices, keeps_infinity=True)
-    # This makes the whole gradient of a slice with +inf NaN, as its softmax is.
+    # For a slice with +inf: TFLite's exponential stops short of it, and the gradient must be NaN.
     factor = select(~e.is_infinite, tf.ones([], e.sum.dtype), math.inf)
-    return e.top + tf.math.log(e.sum * factor), e.is_empty
+    return (e.top + tf.math.log(e.sum)) * factor, e.is_empty
 
 
 def _softmax_gradient(
