@@ -1,4 +1,4 @@
-"""A small model of each family that docs/keras.md lists."""
+"""A small model of each family that the docs list."""
 
 import inspect
 
@@ -30,6 +30,34 @@ SETTINGS = {
     "num_mels": 4,
     "max_encoder_sequence_length": 10,
     "max_decoder_sequence_length": 8,
+    "num_experts": 4,
+    "top_k": 2,
+    "moe_intermediate_dim": 4,
+    "shared_expert_intermediate_dim": 4,
+    "attention_bias": True,
+    "attention_dropout": 0.0,
+    "rope_layer_enabled_list": [True, False],
+    "layer_types": ["attention"] * 2,
+    "mlp_bias": False,
+    "max_position_embeddings": 8,
+    "rope_theta": 100.0,
+    "partial_rotary_factor": 1.0,
+}
+# Where a backbone differs from those settings. None leaves one out.
+_OWN = {
+    "Gemma3": {"embedding_dim": None},
+    "Gemma4": {
+        "embedding_dim": None,
+        "num_experts": None,
+        "num_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "global_head_dim": 8,
+        "global_rope_partial_rotary_factor": 0.5,
+        "hidden_size_per_layer_input": 3,
+    },
+    "QwenMoe": {"use_sliding_window_attention": None},
+    "SmolLM3": {"layer_norm_epsilon": 1e-5},
 }
 # As the docs name each: its classes' prefix, and the task that is tested.
 FAMILIES = {
@@ -54,6 +82,14 @@ FAMILIES = {
     "BART": ("Bart", "Seq2SeqLM"),
     "Whisper": ("Whisper", None),
 }
+# Those that only docs/generation.md lists.
+GENERATING = {
+    "Mixtral": ("Mixtral", "CausalLM"),
+    "Qwen MoE": ("QwenMoe", "CausalLM"),
+    "Qwen3 MoE": ("Qwen3Moe", "CausalLM"),
+    "SmolLM3": ("SmolLM3", "CausalLM"),
+    "Gemma 4": ("Gemma4", "CausalLM"),
+}
 # An encoder's sequences have the decoder's length, but another padding.
 _INPUTS = {
     "token_ids": TOKENS,
@@ -71,14 +107,13 @@ _INPUTS = {
 def backbone(prefix, **changes):
     kind = getattr(keras_hub.models, f"{prefix}Backbone")
     names = inspect.signature(kind).parameters
-    known = {k: v for k, v in SETTINGS.items() if k in names}
-    if prefix == "Gemma3":
-        del known["embedding_dim"]
+    own = _OWN.get(prefix, {})
+    known = {k: v for k, v in (SETTINGS | own).items() if k in names and own.get(k, 0) is not None}
     return kind(**known | changes)
 
 
 def task(family, **changes):
-    prefix, name = FAMILIES[family]
+    prefix, name = (FAMILIES | GENERATING)[family]
     inner = backbone(prefix, **changes)
     if name is None:
         return inner

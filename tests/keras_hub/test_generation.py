@@ -14,6 +14,7 @@ from tf_where._rows import native
 pytestmark = pytest.mark.cpu
 
 COVERED = "GPT-2,OPT,Llama,Mistral,Qwen,Qwen3,Phi3,Gemma,Gemma 3,BART,T5".split(",")  # noqa: SIM905
+COVERED += ["Bloom", "Falcon", "GPT-NeoX", *families.GENERATING]
 # A larger vocabulary makes it unlikely that a wrong value gives the right token.
 SIZES = {"vocabulary_size": 40}
 IDS = np.random.default_rng(0).integers(1, 40, (4, 8), np.int32)
@@ -56,10 +57,15 @@ def generated(model, sampler="greedy", masks=(RIGHT,), stops=None, **options):
     return [np.where(x[f"{prefix}padding_mask"], x[f"{prefix}token_ids"], -1) for x in results]
 
 
+def traces_of(model):
+    function = model.generate_function
+    own = filter(None, getattr(function, "_traces", {}).values())
+    return [*own, *function._list_all_concrete_functions()]
+
+
 def ops_of(model):
     """The types of the ops in the trace of `generate`, with those in its loop."""
-    function = getattr(model.generate_function, "_own", model.generate_function)
-    graph = function._list_all_concrete_functions()[0].graph
+    graph = traces_of(model)[0].graph
     bodies = graph.as_graph_def().library.function
     return [op.type for op in graph.get_operations()] + [n.op for f in bodies for n in f.node_def]
 
@@ -195,7 +201,8 @@ def test_a_sampler_of_ones_own(sampler, is_ours):
 
 
 def test_another_family_generates_as_before():
-    assert "BloomCausalLM is of no family" in str(check(model_of("Bloom"), is_ours=False))
+    model = keras_hub.models.GptOssCausalLM(families.backbone("GptOss", **SIZES))
+    assert "GptOssCausalLM is of no family" in str(check(model, is_ours=False))
 
 
 def test_a_task_with_its_own_step_keeps_that():
@@ -298,7 +305,7 @@ def test_only_the_tokens_that_exist_are_multiplied(monkeypatch):
     def counting(inputs, kernel, *args, where, **options):
         name = {(40, 8): "head", (8, 40): "head", (16, 8): "block"}.get(tuple(kernel.shape))
         if name:
-            counts[name] += int(np.sum(where))
+            counts[name] += int(np.prod(inputs.shape[:-1]) if where is None else np.sum(where))
         return dense(inputs, kernel, *args, where=where, **options)
 
     dense = native.dense._native

@@ -2,7 +2,7 @@
 
 import keras
 
-from tf_where.keras._families import hub_attention, hub_masks
+from tf_where.keras._families import table as families
 from tf_where.keras._generation import tasks
 from tf_where.keras._layers import attention, dense, norms, softmax
 from tf_where.keras._layers.kind import Kind
@@ -12,8 +12,7 @@ KINDS = [
     *norms.KINDS,
     *softmax.KINDS,
     *attention.KINDS,
-    *hub_attention.KINDS,
-    *hub_masks.KINDS,
+    *families.KINDS,
     *tasks.KINDS,
 ]
 

@@ -39,19 +39,14 @@ def _multiply(
     x: tf.Tensor, kernel: tf.Tensor, bias: Any, name: str = "", transposes: bool = False
 ) -> tf.Tensor:
     bias = None if bias is None else tf.cast(bias, x.dtype)
-    where = current.where if (current := passes.current.value) else None
     return native.dense.on(x.dtype)(
-        x, kernel, bias, where=where, activation=name, transpose_kernel=transposes
+        x, kernel, bias, where=passes.rows_of(x), activation=name, transpose_kernel=transposes
     )
 
 
-def _weight(layer: keras.Layer, name: str) -> tf.Tensor:
-    """With LoRA or mixed precision, reading it is a pass over all of it."""
-    return passes.once((layer, name), lambda: tf.convert_to_tensor(getattr(layer, name)))
-
-
 def _dense(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    x, kernel = given["inputs"], _weight(layer, "kernel")
+    # With LoRA or mixed precision, reading a kernel is a pass over all of it.
+    x, kernel = given["inputs"], passes.once(layer, lambda: tf.convert_to_tensor(layer.kernel))
     if not _fits(x, kernel.dtype, kernel.shape[:1]):
         return stock(**given)
     name = _activation_name(layer.activation)
@@ -76,6 +71,8 @@ def reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
     if x.shape[-count:] == sizes:
         return x
     leading = x.shape[:-count]
+    if passes.current.value and leading.as_list() == [1, None]:  # A constant saves three ops.
+        return tf.reshape(x, [1, -1, *sizes])
     known = leading.as_list() if leading.is_fully_defined() else tf.shape(x)[:-count]
     result = tf.reshape(x, tf.concat([known, sizes], 0))
     result.set_shape(leading.concatenate(sizes))
@@ -83,24 +80,26 @@ def reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
 
 
 def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    x, kernel = given["inputs"], _weight(layer, "kernel")
+    x, shape = given["inputs"], layer._kernel.shape
     letters, summed, added = _parse(layer.equation, layer.bias_axes) or ("", "", "")
-    inner, outer = ([kernel.shape[letters.index(c)] for c in each] for each in (summed, added))
-    if not _fits(x, kernel.dtype, inner):
-        return stock(**given)
+    inner, outer = ([shape[letters.index(c)] for c in each] for each in (summed, added))
     depth, units, transposes = math.prod(inner), math.prod(outer), letters == added + summed
 
-    def flat_weights() -> tuple[tf.Tensor, tf.Tensor | None]:
-        matrix, bias = kernel, layer.bias
+    def flat_kernel() -> tf.Tensor:
+        kernel = tf.convert_to_tensor(layer.kernel)
         if not transposes and letters != summed + added:
-            matrix = tf.transpose(kernel, [letters.index(each) for each in summed + added])
-        if bias is not None:
-            bias = tf.reshape(
-                bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units]
-            )
-        return tf.reshape(matrix, [units, depth] if transposes else [depth, units]), bias
+            kernel = tf.transpose(kernel, [letters.index(each) for each in summed + added])
+        return tf.reshape(kernel, [units, depth] if transposes else [depth, units])
 
-    name, (matrix, bias) = _activation_name(layer.activation), passes.once(layer, flat_weights)
+    def flat_bias() -> tf.Tensor:
+        bias = layer.bias
+        return tf.reshape(bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units])
+
+    matrix = passes.once(layer, flat_kernel)
+    if not _fits(x, matrix.dtype, inner):
+        return stock(**given)
+    bias = None if layer.bias is None else passes.once((layer, "bias"), flat_bias)
+    name = _activation_name(layer.activation)
     rows = _multiply(reshape_last(x, len(inner), [depth]), matrix, bias, name, transposes)
     result = reshape_last(rows, 1, outer)
     return result if name or layer.activation is None else layer.activation(result)
@@ -117,9 +116,13 @@ def _reversed(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         return keras.ops.take(table, tf.cast(x, tf.int32), axis=0)
     if given.get("reverse") is not True or not isinstance(x, tf.Tensor):
         return stock(**given)
-    stored = _weight(layer, "embeddings" if layer.tie_weights else "reverse_embeddings")
-    table = passes.once(layer, lambda: tf.cast(stored, layer.reverse_dtype or stored.dtype))
-    x = tf.cast(x, layer.reverse_dtype or x.dtype)
+
+    def read() -> tf.Tensor:
+        stored = layer.embeddings if layer.tie_weights else layer.reverse_embeddings
+        stored = tf.convert_to_tensor(stored)
+        return tf.cast(stored, layer.reverse_dtype or stored.dtype)
+
+    table, x = passes.once(layer, read), tf.cast(x, layer.reverse_dtype or x.dtype)
     if not _fits(x, table.dtype, [layer.output_dim]):
         return stock(**given)
     logits, cap = _multiply(x, table, None, "", layer.tie_weights), layer.logit_soft_cap

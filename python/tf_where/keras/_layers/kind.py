@@ -47,6 +47,11 @@ class Kind:
         names = *self.overrides, *self.relies_on
         return _patches.own_method(layer, base, *names) or self.objects(layer)
 
+    def holds(self, layer: keras.Layer) -> bool:
+        """Whether a layer that matches has these overrides, and its calls now reach them."""
+        is_installed = all(_patches.has(layer, name) for name in self.overrides)
+        return is_installed and self.objection(layer) is None
+
     def install(self, layer: keras.Layer) -> None:
         """Overrides a layer's methods. Each call asks anew, since settings and hooks may come."""
 

@@ -1,0 +1,34 @@
+"""The record of one family of keras-hub."""
+
+import dataclasses
+from typing import Any
+
+from tf_where.keras._families.decoder import Decoder
+from tf_where.keras._generation.rotary import ROTARY
+from tf_where.keras._layers.kind import Kind
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """All that is particular to a family. Each field that is a `Kind` joins the table of `fuse`.
+
+    Attributes:
+        task: The name of its class that generates.
+        block: Its decoder block, with the method that builds the causal mask.
+        attention: Its attention layer. None if that is Keras's own.
+        decoder: How the task gets from tokens to logits.
+        rotary: The layer, if the model has one, that tells attention the positions.
+        settings: What its backbone needs for a trial, besides `SMALL`.
+    """
+
+    task: str
+    block: Kind
+    attention: Kind | None = None
+    decoder: type[Decoder] = Decoder
+    rotary: Kind = ROTARY
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """Those of its layers."""
+        return [each for each in vars(self).values() if isinstance(each, Kind)]
