@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tf_where._core import _subgraphs, _tf_private
-from tf_where._padding import attention, axes, feeding, heads, modes, outputs
+from tf_where._padding import attention, axes, feeding, heads, modes, outputs, steps
 from tf_where._padding.arrangement import Arrangement
 from tf_where._padding.bins import Bins
 from tf_where._padding.demands import Demands
@@ -161,7 +161,7 @@ class Skipping:
         layouts, arrangement = Layouts(self.facts, plan), self._arrangement()
 
         def skips(step: Step) -> bool:
-            takes_a_mask = step.kind in (attention.KIND, *axes.ROW_LAYERS)
+            takes_a_mask = step.kind in (attention.KIND, steps.EXPERTS, *axes.ROW_LAYERS)
             if takes_a_mask and modes.has_kernels():
                 return True
             return arrangement is not None and layouts.can_pack(step, arrangement)

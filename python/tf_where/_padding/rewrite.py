@@ -188,6 +188,8 @@ class Rewrite:
         if step.kind in axes.ROW_LAYERS and leading and not step.op.get_attr("num_masks"):
             where = self.is_read(step.outputs[0], leading)
             return _tf_private.copy_op(step.op, [inputs[0], where, *inputs[1:]], num_masks=1)
+        if step.kind == steps.EXPERTS and leading:
+            inputs[1] = tf.where(self.is_read(step.outputs[0], leading), inputs[1], -1)
         is_same = all(new is old for new, old in zip(inputs, step.inputs, strict=True))
         return step.outputs if is_same else step.run(inputs)
 

@@ -14,6 +14,8 @@ from tf_where._padding.dims import Dim, Entries
 Run = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
 ROWWISE, SPARSE_LOSS = "Rowwise", "SparseSoftmaxCrossEntropyWithLogits"
+# A mixture of experts. Its second input is the routes, and a negative one costs nothing.
+EXPERTS = "Experts"
 # Dropout on stock ops, and either kind.
 DROPOUT = "Dropout"
 DROPOUTS = frozenset([DROPOUT, "TfWhere>Dropout"])
@@ -60,15 +62,16 @@ class Step:
 
 def mark_as_rowwise(
     result: tf.Tensor,
-    source: tf.Tensor,
+    sources: list[tf.Tensor],
     count: int,
-    function: Callable[[tf.Tensor], tf.Tensor],
+    function: Callable[..., tf.Tensor],
     kind: str = ROWWISE,
 ) -> None:
-    """Says that `result` is `function(source)`, which carries the first `count` axes."""
-    if tf.is_symbolic_tensor(result) and getattr(source, "graph", None) is result.graph:
-        carried = {axis: axis for axis in range(count)}
-        step = Step(result.op, kind, [source], [carried], lambda new: [function(*new)])
+    """Says that `result` is `function(*sources)`, which carries the first `count` axes of each."""
+    graph = result.graph if tf.is_symbolic_tensor(result) else None
+    if graph and all(getattr(each, "graph", None) is graph for each in sources):
+        carried = [{axis: axis for axis in range(count)}] * len(sources)
+        step = Step(result.op, kind, sources, carried, lambda new: [function(*new)])
         setattr(result, _NOTE, step)
 
 
@@ -150,7 +153,7 @@ def _on_rows(op: tf.Operation, known: Known) -> Step | None:
         return None
     # The leading sizes are those of an input, and the op itself checks that the inputs agree.
     count = x.shape.rank - 1
-    stated = axes.stated_dims(_operands(op, known))[:count]
+    stated = axes.stated_dims(_operands(op, known, list(op.inputs)))[:count]
     sources = [x] if kind == "MatMul" else [x, other]
     leading = [[each.key for each in known.dims(source)[:count]] for source in sources]
     if [each.key for each in stated] not in leading:
@@ -169,8 +172,15 @@ def _on_rows(op: tf.Operation, known: Known) -> Step | None:
     )
 
 
-def _operands(op: tf.Operation, known: Known) -> axes.Operands:
-    return axes.Operands(op, list(map(known.dims, op.inputs)), list(map(known.entries, op.inputs)))
+def _operands(op: tf.Operation, known: Known, inputs: list[tf.Tensor]) -> axes.Operands:
+    return axes.Operands(op, list(map(known.dims, inputs)), list(map(known.entries, inputs)))
+
+
+def _inputs(op: tf.Operation) -> list[tf.Tensor]:
+    """A reshape of tokens that have just been flattened is one of those tokens."""
+    is_reshape = op.type == "Reshape" and op.inputs[0].shape.rank == 2
+    flat = _source(op.inputs[0], "Reshape") if is_reshape else None
+    return [flat.inputs[0], op.inputs[1]] if flat and _can_copy(flat) else list(op.inputs)
 
 
 def step_of(op: tf.Operation, known: Known) -> Step:
@@ -184,9 +194,9 @@ def step_of(op: tf.Operation, known: Known) -> Step:
         return step
     if op.type == "Reshape" and (step := _on_rows(op, known)):
         return step
-    inputs = list(op.inputs)
+    inputs = _inputs(op)
     run: Run | None = (lambda new: _tf_private.copy_op(op, new)) if _can_copy(op) else None
     if not op.outputs or any(each.shape.rank is None for each in (*inputs, *op.outputs)):
         return Step(op, op.type, inputs, [{} for _ in inputs], run)
-    operands = _operands(op, known)
+    operands = _operands(op, known, inputs)
     return Step(op, op.type, inputs, axes.carried(operands), run, operands)

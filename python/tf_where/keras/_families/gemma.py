@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_where._core import _tf_private
 from tf_where._padding.zeros import constant
+from tf_where.keras._families import gemma_experts
 from tf_where.keras._families.attention import by_method, nothing, trials
 from tf_where.keras._families.blocks import VALID, causal, merged
 from tf_where.keras._families.decoder import Decoder
@@ -146,5 +147,7 @@ GEMMA4 = Family(
     _block("Gemma4TextDecoderBlock", window=_window_of_block),
     _attention("Gemma4TextAttention", scale=lambda _: 1.0, window=nothing),
     _Gemma4,
+    experts=gemma_experts.BANK,
+    router=gemma_experts.ROUTER,
     settings=_SETTINGS | {"hidden_size_per_layer_input": 2},
 )

@@ -1,67 +1,41 @@
-"""Llama, and the families that differ from it only in a window or in their experts."""
+"""Llama, and the families that differ from it only in a window."""
 
 import keras
 
 from tf_where.keras._families.attention import by_method
-from tf_where.keras._families.blocks import causal, decoder_trials
+from tf_where.keras._families.blocks import causal
 from tf_where.keras._families.record import Family
 
-_EXPERTS = {
-    "num_experts": 3,
-    "top_k": 2,
-    "moe_intermediate_dim": 4,
-    "shared_expert_intermediate_dim": 4,
-    "norm_top_k_prob": True,
-    "decoder_sparse_step": 1,
-}
-# On TensorFlow, keras-hub's Qwen MoE cannot build the mask of a window.
-_NO_WINDOW = {"use_sliding_window_attention": False}
 
-
-def _mistral_window(block: keras.Layer) -> int | None:
+def mistral_window(block: keras.Layer) -> int | None:
+    """How many keys a query sees, by the block's mask."""
     window: int | None = block.sliding_window
     return window
 
 
-def _qwen_window(layer: keras.Layer) -> int | None:
+def qwen_window(layer: keras.Layer) -> int | None:
+    """How many keys a query sees, if the attention's window is turned on."""
     return layer.sliding_window_size if layer.use_sliding_window_attention else None
 
 
-def _qwen3_window(layer: keras.Layer) -> int | None:
+def qwen3_window(layer: keras.Layer) -> int | None:
+    """How many keys a query sees, if the attention has a window."""
     return layer.sliding_window_size or None
 
 
 LLAMA = Family("LlamaCausalLM", causal("LlamaTransformerDecoder"), by_method("LlamaAttention"))
 MISTRAL = Family(
     "MistralCausalLM",
-    causal("MistralTransformerDecoder", window=_mistral_window),
+    causal("MistralTransformerDecoder", window=mistral_window),
     by_method("CachedMistralAttention", repeats=lambda layer: layer._num_key_value_groups),
-)
-MIXTRAL = Family(
-    "MixtralCausalLM",
-    causal("MixtralTransformerDecoder", window=_mistral_window, trials=decoder_trials(_EXPERTS)),
-    by_method("CachedMixtralAttention"),
-    settings=_EXPERTS,
 )
 QWEN = Family(
     "QwenCausalLM",
     causal("QwenTransformerDecoder"),
-    by_method("QwenAttention", window=_qwen_window),
-)
-QWEN_MOE = Family(
-    "QwenMoeCausalLM",
-    causal("QwenMoeTransformerDecoder", trials=decoder_trials(_EXPERTS | _NO_WINDOW)),
-    by_method("QwenMoeAttention", window=_qwen_window, settings=_NO_WINDOW),
-    settings=_EXPERTS | _NO_WINDOW,
+    by_method("QwenAttention", window=qwen_window),
 )
 QWEN3 = Family(
     "Qwen3CausalLM",
     causal("Qwen3TransformerDecoder"),
-    by_method("Qwen3Attention", window=_qwen3_window),
-)
-QWEN3_MOE = Family(
-    "Qwen3MoeCausalLM",
-    causal("Qwen3MoeTransformerDecoder", trials=decoder_trials(_EXPERTS)),
-    by_method("Qwen3MoeAttention", window=_qwen3_window),
-    settings=_EXPERTS,
+    by_method("Qwen3Attention", window=qwen3_window),
 )

@@ -16,16 +16,20 @@ class Family:
         task: The name of its class that generates.
         block: Its decoder block, with the method that builds the causal mask.
         attention: Its attention layer. None if that is Keras's own.
-        decoder: How the task gets from tokens to logits.
+        decoder: How the task gets from tokens to logits. None if only its own loop can.
         rotary: The layer, if the model has one, that tells attention the positions.
+        experts: Its layer that sends tokens through experts, if any.
+        router: The layer that chooses them, if that is not inside the other.
         settings: What its backbone needs for a trial, besides `SMALL`.
     """
 
     task: str
-    block: Kind
+    block: Kind | None = None
     attention: Kind | None = None
-    decoder: type[Decoder] = Decoder
+    decoder: type[Decoder] | None = Decoder
     rotary: Kind = ROTARY
+    experts: Kind | None = None
+    router: Kind | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property

@@ -3,13 +3,13 @@
 import keras
 
 from tf_where.keras import _patches
-from tf_where.keras._families import alibi, bart, gemma, gpt, llama, phi3, smollm3, t5
+from tf_where.keras._families import alibi, bart, gemma, gpt, gpt_oss, llama, moe, phi3, smollm3, t5
 from tf_where.keras._families.record import Family
 
 # By the name of the task's class.
 FAMILIES = {
     each.task: each
-    for module in (alibi, bart, gemma, gpt, llama, phi3, smollm3, t5)
+    for module in (alibi, bart, gemma, gpt, gpt_oss, llama, moe, phi3, smollm3, t5)
     for each in vars(module).values()
     if isinstance(each, Family)
 }

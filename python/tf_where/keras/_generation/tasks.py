@@ -102,4 +102,4 @@ def _kind(family: Family) -> Kind:
     )
 
 
-KINDS = [_kind(each) for each in FAMILIES.values()]
+KINDS = [_kind(each) for each in FAMILIES.values() if each.decoder]

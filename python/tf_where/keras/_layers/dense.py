@@ -165,7 +165,7 @@ def _quantized(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
 
     result, activation = product(x), getattr(layer, "activation", None)
     count = (x.shape.rank or 0) - (len(letters[1]) if letters else 1)
-    steps.mark_as_rowwise(result, x, count, product)
+    steps.mark_as_rowwise(result, [x], count, product)
     return result if activation is None else activation(result)
 
 

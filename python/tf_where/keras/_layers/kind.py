@@ -32,7 +32,9 @@ class Kind:
         is_optional: Whether it is usual for the layer to have no use for a kernel.
     """
 
-    role: Literal["attention", "dense", "dropout", "generation", "helper", "norm", "softmax"]
+    role: Literal[
+        "attention", "dense", "dropout", "experts", "generation", "helper", "norm", "softmax"
+    ]
     matches: Callable[[keras.Layer], type | None]
     overrides: dict[str, _patches.Override]
     trials: Callable[[Any], Iterable[Trial]]

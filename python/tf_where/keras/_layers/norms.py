@@ -105,7 +105,7 @@ def _dropout(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     drop = functools.partial(layers.dropout, rate=layer.rate, seed=layer.seed_generator.next())
     result = drop(x)
     if modes.in_bins.value:  # As one step, it draws for the packed tokens alone.
-        steps.mark_as_rowwise(result, x, x.shape.rank, drop, steps.DROPOUT)
+        steps.mark_as_rowwise(result, [x], x.shape.rank, drop, steps.DROPOUT)
     return result
 
 

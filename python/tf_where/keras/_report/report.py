@@ -10,7 +10,7 @@ from tf_where._padding import attention, modes
 from tf_where._padding.heads import MANY_CLASSES
 from tf_where.keras import _patches
 from tf_where.keras._generation import tasks as _hub_tasks
-from tf_where.keras._layers import dense
+from tf_where.keras._layers import dense, experts
 from tf_where.keras._layers.kind import Kind
 from tf_where.keras._report.survey import Survey
 
@@ -105,6 +105,19 @@ def _add_kernels(
     return counts
 
 
+def _add_experts(
+    report: Report, paths: dict[keras.Layer, str], kinds: dict[keras.Layer, Kind]
+) -> None:
+    known = [layer for layer, kind in kinds.items() if kind.role == "experts"]
+    if count := sum(paths[each] not in report.skipped for each in known):
+        report.summary.append(f"In {count} layers of experts, a token meets only its own experts.")
+    covered = {inner for each in known for inner in _patches.layers_of(each)}
+    for layer in filter(experts.has_experts, paths):
+        if layer not in covered:
+            reason = "its experts are of no known family, and are not routed. Use tw.routed_dense"
+            report.leave_out(paths[layer], reason)
+
+
 def _add_padding(report: Report, paths: dict[keras.Layer, str], survey: Survey) -> None:
     names = {inner: path for layer, path in paths.items() for inner in _patches.layers_of(layer)}
     for layer, path in paths.items():
@@ -171,6 +184,7 @@ def describe(
             report.leave_out(path, objections[layer])
         elif layer not in shown and dense.is_quantized(layer):
             report.leave_out(path, dense.QUANTIZED)
+    _add_experts(report, paths, kinds)
     if modes.has_kernels():
         counts = _add_kernels(report, shown, kinds, survey)
         found = ", ".join(f"{count} {role}" for role, count in sorted(counts.items()))

@@ -19,9 +19,13 @@ from tf_where.keras import _patches
 from tf_where.keras._patches import Method
 from tf_where.keras._steps import traced
 
-_PRODUCTS = axes.PRODUCTS | named("Conv1D Conv2D Conv3D DepthwiseConv2dNative TfWhere>Dense")
+_PRODUCTS = axes.PRODUCTS | named("""
+    Conv1D Conv2D Conv3D DepthwiseConv2dNative TfWhere>Dense TfWhere>RoutedDense
+""")
 # The steps that are worth skipping.
-_WORK = axes.PRODUCTS | axes.ROW_LAYERS | {attention.KIND, steps.ROWWISE, "MatMulOnRows"}
+_WORK = (
+    axes.PRODUCTS | axes.ROW_LAYERS | {attention.KIND, steps.EXPERTS, steps.ROWWISE, "MatMulOnRows"}
+)
 
 
 def inputs_of(model: keras.Layer, sample: Any) -> Any:
@@ -101,7 +105,7 @@ class Survey:
     @staticmethod
     def _inner_tensors(step: Step) -> list[tf.Tensor]:
         """Those that a step of several ops computes on its way."""
-        if step.kind not in (attention.KIND, steps.ROWWISE):
+        if step.kind not in (attention.KIND, steps.EXPERTS, steps.ROWWISE):
             return []
         ends, number = set(map(id, step.inputs)), _tf_private.number_of
 
