@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_where._attention.problem import FUNCTION, LAYOUT, SCORES
 from tf_where._core import _checks, _literals, _operands, _shapes
-from tf_where._core._literals import Kind, Literal
+from tf_where._core._literals import Literal, LiteralKind
 from tf_where._core._types import Size, TensorLike
 from tf_where._truth.api import to_mask
 from tf_where._truth.stock import plain_bools
@@ -78,9 +78,9 @@ def _unambiguous(argument: str, tensor: tf.Tensor, query: tf.Tensor) -> tf.Tenso
 def _looks_like_a_mask(bias: tf.Tensor | Literal) -> bool:
     if not isinstance(bias, Literal):
         return bool(bias.dtype == tf.bool)
-    if bias.kind == Kind.INTEGER and np.ndim(bias.value) > 0:
+    if bias.kind == LiteralKind.INTEGER and np.ndim(bias.value) > 0:
         return bool(np.any(bias.value) and np.isin(bias.value, (0, 1)).all())
-    return bias.kind == Kind.BOOL
+    return bias.kind == LiteralKind.BOOL
 
 
 def to_bias(bias: TensorLike | None, query: tf.Tensor, key: tf.Tensor) -> list[tf.Tensor]:
@@ -115,7 +115,9 @@ def _to_truths(given: TensorLike) -> tf.Tensor:
     """Bools, after a check that the numbers are no additive mask."""
     mask, operand = to_mask(FUNCTION, "mask", given), _literals.classify(given, FUNCTION, "mask")
     if isinstance(operand, Literal):
-        hides = operand.kind in (Kind.INTEGER, Kind.FLOAT) and np.any(operand.value <= _HIDING_BIAS)
+        hides = operand.kind in (LiteralKind.INTEGER, LiteralKind.FLOAT) and np.any(
+            operand.value <= _HIDING_BIAS
+        )
         holds = not hides
     elif operand.dtype.is_floating or (operand.dtype.is_integer and operand.dtype.min < 0):
         hiding = tf.cast(tf.stop_gradient(operand), tf.float32) <= _HIDING_BIAS

@@ -18,7 +18,7 @@ class UnevenRowsError(ValueError):
     """Nested lists are no dense tensor."""
 
 
-class Kind(enum.IntEnum):
+class LiteralKind(enum.IntEnum):
     """A number converts to the dtypes of its own kind and of later ones."""
 
     BOOL = 0
@@ -30,31 +30,31 @@ class Kind(enum.IntEnum):
 
 
 _DEFAULT_DTYPES = {
-    Kind.BOOL: tf.bool,
-    Kind.INTEGER: tf.int32,
-    Kind.FLOAT: tf.float32,
-    Kind.COMPLEX: tf.complex128,
-    Kind.STRING: tf.string,
+    LiteralKind.BOOL: tf.bool,
+    LiteralKind.INTEGER: tf.int32,
+    LiteralKind.FLOAT: tf.float32,
+    LiteralKind.COMPLEX: tf.complex128,
+    LiteralKind.STRING: tf.string,
 }
 _PYTHON_KINDS = {
-    bool: Kind.BOOL,
-    int: Kind.INTEGER,
-    float: Kind.FLOAT,
-    complex: Kind.COMPLEX,
-    str: Kind.STRING,
-    bytes: Kind.STRING,
+    bool: LiteralKind.BOOL,
+    int: LiteralKind.INTEGER,
+    float: LiteralKind.FLOAT,
+    complex: LiteralKind.COMPLEX,
+    str: LiteralKind.STRING,
+    bytes: LiteralKind.STRING,
 }
 
 
 @functools.cache
-def kind_of_dtype(dtype: tf.DType) -> Kind:
+def kind_of_dtype(dtype: tf.DType) -> LiteralKind:
     if dtype.is_integer or dtype.is_quantized:
-        return Kind.INTEGER
+        return LiteralKind.INTEGER
     if dtype.is_floating or dtype in _dtypes.FLOAT8:
-        return Kind.FLOAT
+        return LiteralKind.FLOAT
     if dtype.is_complex:
-        return Kind.COMPLEX
-    return {tf.bool: Kind.BOOL, tf.string: Kind.STRING}.get(dtype, Kind.OTHER)
+        return LiteralKind.COMPLEX
+    return {tf.bool: LiteralKind.BOOL, tf.string: LiteralKind.STRING}.get(dtype, LiteralKind.OTHER)
 
 
 @functools.cache
@@ -68,7 +68,7 @@ def _storage(dtype: tf.DType) -> np.dtype[Any]:
 def _integer_range(dtype: tf.DType) -> tuple[int, int]:
     if dtype == tf.bool:
         return 0, 1
-    if kind_of_dtype(dtype) == Kind.INTEGER:
+    if kind_of_dtype(dtype) == LiteralKind.INTEGER:
         limits = ml_dtypes.iinfo(_storage(dtype))
         return int(limits.min), int(limits.max)
     # Before ml_dtypes 0.7, `int` of a bfloat16 wraps around at 2**63.
@@ -79,7 +79,7 @@ def _integer_range(dtype: tf.DType) -> tuple[int, int]:
 class Literal:
     """A Python or NumPy value that is not yet a tensor."""
 
-    def __init__(self, value: Any, kind: Kind, dtype: tf.DType | None = None) -> None:
+    def __init__(self, value: Any, kind: LiteralKind, dtype: tf.DType | None = None) -> None:
         self.value = value  # A Python scalar or an array.
         self.kind = kind
         self.dtype = dtype  # None for Python values, which adapt to the other operand.
@@ -89,7 +89,7 @@ class Literal:
 
     def outside(self, dtype: tf.DType) -> int | None:
         """An integer of this value that `dtype` cannot hold, if there is one."""
-        if self.kind != Kind.INTEGER or self.is_empty():
+        if self.kind != LiteralKind.INTEGER or self.is_empty():
             return None
         low, high = _integer_range(dtype)
         value = self.value
@@ -99,14 +99,14 @@ class Literal:
     def to_array(self, dtype: tf.DType, function: str, argument: str) -> np.ndarray:
         """The value in `dtype`. An array, because TensorFlow's cache of scalars loses -0.0."""
         kind = kind_of_dtype(dtype)
-        fits = self.kind == kind or self.kind <= max(kind, Kind.INTEGER) < Kind.STRING
+        fits = self.kind == kind or self.kind <= max(kind, LiteralKind.INTEGER) < LiteralKind.STRING
         if not fits and not self.is_empty():
             raise TypeError(
                 f"{function}: {argument} is the {self.kind.name.lower()} value {self.value!r:.60}, "
                 f"which does not convert to the result's dtype {dtype.name}. Pass a value of that "
                 "dtype, or tf.cast the other argument."
             )
-        if kind == Kind.STRING:
+        if kind == LiteralKind.STRING:
             return np.asarray(self.value, object)
         if (bad := self.outside(dtype)) is not None:
             raise OverflowError(
@@ -114,7 +114,9 @@ class Literal:
                 "hold. Use a smaller value, or tf.cast the other argument to a wider dtype."
             )
         value = self.value
-        if self.dtype is None and kind == Kind.FLOAT:  # ml_dtypes takes no large Python ints.
+        if (
+            self.dtype is None and kind == LiteralKind.FLOAT
+        ):  # ml_dtypes takes no large Python ints.
             value = np.asarray(value, np.float64)
         with np.errstate(over="ignore"):  # As in tf.where, -1e9 is -inf in float16.
             array = np.asarray(value).astype(_storage(dtype), copy=False)
@@ -125,12 +127,12 @@ def _from_numpy(array: np.ndarray, function: str, argument: str) -> Any:
     if array.dtype == object:
         return _from_sequence(array, function, argument)
     if array.dtype.kind in "SU":
-        return Literal(array, Kind.STRING, tf.string)
+        return Literal(array, LiteralKind.STRING, tf.string)
     if array.dtype.kind == "T":  # StringDType, which may hold a marker for a missing string.
         strings = array.astype(object)
         if _leaf_types(strings) - {str}:
             raise TypeError(f"{function}: {argument} has missing strings. Replace them first.")
-        return Literal(strings, Kind.STRING, tf.string)
+        return Literal(strings, LiteralKind.STRING, tf.string)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     try:
         dtype = tf.as_dtype(array.dtype)
@@ -195,10 +197,10 @@ def _from_sequence(value: Any, function: str, argument: str) -> Any:
     if is_typed:
         return _from_object(value, function, argument)
     # As in `tf.constant`, an empty list holds floats, and an empty array of objects strings.
-    if_empty = Kind.STRING if isinstance(value, np.ndarray) else Kind.FLOAT
+    if_empty = LiteralKind.STRING if isinstance(value, np.ndarray) else LiteralKind.FLOAT
     kind = max((_PYTHON_KINDS[_base_of(t)] for t in types), default=if_empty)
     # NumPy drops trailing NULs from strings, and makes floats of some large integers.
-    if kind == Kind.STRING or (kind == Kind.INTEGER and array.dtype.kind == "f"):
+    if kind == LiteralKind.STRING or (kind == LiteralKind.INTEGER and array.dtype.kind == "f"):
         array = np.array(items, object)
     return Literal(array.reshape(getattr(value, "shape", array.shape)), kind)
 
@@ -247,16 +249,16 @@ def common_dtype(*literals: Literal) -> tf.DType:
     typed = [each.dtype for each in literals if each.dtype is not None]
     # As in NumPy, a Python float or complex number widens arrays that cannot hold it.
     kinds = [each.kind for each in literals if each.dtype is None and not each.is_empty()]
-    needed = max(kinds, default=Kind.BOOL)
-    if typed and max(Kind.INTEGER, *map(kind_of_dtype, typed)) < needed < Kind.STRING:
+    needed = max(kinds, default=LiteralKind.BOOL)
+    if typed and max(LiteralKind.INTEGER, *map(kind_of_dtype, typed)) < needed < LiteralKind.STRING:
         is_single = any(d.is_floating for d in typed) and tf.float64 not in typed
         of_complex = tf.complex64 if is_single else tf.complex128
-        typed.append(tf.float64 if needed == Kind.FLOAT else of_complex)
+        typed.append(tf.float64 if needed == LiteralKind.FLOAT else of_complex)
     if len(set(typed)) > 1 and tf.string not in typed:
         return _promoted(set(typed))
     if typed:
         return typed[0]
     kind = max(each.kind for each in [x for x in literals if not x.is_empty()] or literals)
-    if kind == Kind.INTEGER and any(each.outside(tf.int32) for each in literals):
+    if kind == LiteralKind.INTEGER and any(each.outside(tf.int32) for each in literals):
         return tf.int64
     return _DEFAULT_DTYPES[kind]

@@ -1,60 +1,17 @@
-"""The axes along which each of TensorFlow's ops moves or combines elements."""
+"""The axes along which an op moves or combines elements, by its form."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_where._core import _op_types
-from tf_where._core._op_types import named
+from tf_where._core import _op_table, _op_types
+from tf_where._core._op_table import Form
 
-# What these do along an axis changes its size, or else it is no more than a new place for it.
-SHOWN_BY_SIZE = named("""
-    BatchMatMulV2 BatchMatMulV3 BroadcastTo Einsum MatMul MirrorPad Pad PadV2 Slice Split SplitV
-    StridedSlice TensorListFromTensor TensorListPushBack TensorListSetItem Tile Transpose Unpack
-""")
-_ALONG_NONE = (
-    _op_types.ELEMENTWISE
-    | SHOWN_BY_SIZE
-    | named("""
-        Bitcast ExpandDims IdentityN OneHot OnesLike Pack Select Squeeze TfWhere>BatchSelect
-    """)
-)
-# Which input names the axes.
-_NAMED_BY_INPUT = (
-    dict.fromkeys(_op_types.REDUCTIONS | _op_types.SCANS | {"ReverseV2"}, 1)
-    | dict.fromkeys(_op_types.MASKED_REDUCTIONS | {"GatherV2", "Roll"}, 2)
-    | {"ConcatV2": -1}
-)
-# How many of the last axes.
-_ALONG_THE_LAST = {
-    name: count
-    for count, names in enumerate(
-        [
-            "FFT IFFT IRFFT LogSoftmax MatrixDiagV3 RFFT Softmax TopKV2",
-            """Cholesky FFT2D IFFT2D IRFFT2D MatrixBandPart MatrixDeterminant MatrixDiagPartV3
-            MatrixInverse MatrixSetDiagV3 MatrixSolve MatrixTriangularSolve Qr RFFT2D
-            SelfAdjointEigV2 Svd TfWhere>TopologicalSort""",
-        ],
-        1,
-    )
-    for name in named(names)
-}
-# The first axis of each input is a batch.
-_BATCHED = named("""
-    InTopKV2 LowerBound SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
-    TfWhere>MaskedAttention TfWhere>Unique UpperBound
-""")
-# The first input has rows along its last axis, and a mask of them may follow.
-_ON_ROWS = named("TfWhere>Dense TfWhere>LinearCrossEntropy TfWhere>Norm")
-# Which input has a batch of images.
-_ON_IMAGES = dict.fromkeys(
-    named("""
-        AvgPool AvgPool3D Conv Conv2D Conv3D DepthToSpace DepthwiseConv2dNative ExtractImagePatches
-        LRN MaxPool MaxPool3D ResizeBilinear ResizeNearestNeighbor SpaceToDepth
-    """),
-    0,
-) | {"Conv2DBackpropInput": 2, "Conv3DBackpropInputV2": 2}
+SHOWN_BY_SIZE = _op_table.of_form(*_op_table.SHOWN_BY_SIZE)
+# Gives axes of an op's input, by that input's index and rank. None stands for all of them.
+_Rule = Callable[[tf.Operation, int, int], Any]
 
 
 def _reversed_axes(op: tf.Operation) -> list[int] | None:
@@ -73,34 +30,61 @@ def _summed_axes(op: tf.Operation, index: int) -> list[int]:
     return [i for i, name in [*enumerate(head), *enumerate(tail, -len(tail))] if name not in kept]
 
 
-def _axes(op: tf.Operation, index: int, rank: int) -> Any:
-    if op.type in ("GatherV2", "GatherNd", "ResourceGather", "ResourceGatherNd") and index == 1:
-        return [-1] if op.type.endswith("Nd") else []
-    if op.type in _NAMED_BY_INPUT:
-        return tf.get_static_value(op.inputs[_NAMED_BY_INPUT[op.type]])
-    if op.type in _ALONG_THE_LAST:
-        return range(-_ALONG_THE_LAST[op.type], 0)
-    if op.type in _ON_ROWS and index <= op.get_attr("num_masks"):
-        return [] if index else [-1]
-    if op.type == "TfWhere>LinearCrossEntropy" and index == len(op.inputs) - 1:
-        return []  # The labels.
-    if op.type in _BATCHED or _ON_IMAGES.get(op.type) == index:
-        return range(1, rank)
-    if op.type.startswith("FusedBatchNorm") and "Grad" not in op.type:
-        # In training, it sums all but the channels. A layer norm puts its rows there.
-        channels = 1 if op.get_attr("data_format").startswith(b"NC") else rank - 1
-        return [i for i in range(rank) if op.get_attr("is_training") and rank > 1 and i != channels]
-    if op.type.startswith("TfWhere>") and "batch_dims" in op.node_def.attr:
-        return range(op.get_attr("batch_dims"), rank)
-    if op.type == "StridedSlice":
-        return _reversed_axes(op)
-    if op.type == "Einsum":
-        return _summed_axes(op, index)
+def _n(op: tf.Operation) -> int:
+    return _op_table.entry_of(op.type).n
+
+
+def _named_by(op: tf.Operation, index: int) -> Any:
+    return tf.get_static_value(op.inputs[index])
+
+
+def _of_a_product(op: tf.Operation, index: int, _: int) -> list[int]:
     if op.type == "MatMul" and index == 0:
         return [0 if op.get_attr("transpose_a") else 1]
-    if op.type == "TensorListFromTensor":
-        return [0]
-    return [] if op.type in _ALONG_NONE else None
+    return _summed_axes(op, index) if op.type == "Einsum" else []
+
+
+def _of_rows(op: tf.Operation, index: int, _: int) -> list[int] | None:
+    if index <= op.get_attr("num_masks"):
+        return [] if index else [-1]
+    has_classes = _op_table.entry_of(op.type).form is Form.ROWS_WITH_CLASSES
+    return [] if has_classes and index == len(op.inputs) - 1 else None
+
+
+def _of_a_batch_norm(op: tf.Operation, _: int, rank: int) -> list[int]:
+    """A layer norm puts its rows in the place of the channels."""
+    channels = 1 if op.get_attr("data_format").startswith(b"NC") else rank - 1
+    return [i for i in range(rank) if op.get_attr("is_training") and rank > 1 and i != channels]
+
+
+def _of_any_other(op: tf.Operation, _: int, rank: int) -> range | None:
+    has_a_batch = op.type.startswith("TfWhere>") and "batch_dims" in op.node_def.attr
+    return range(op.get_attr("batch_dims"), rank) if has_a_batch else None
+
+
+_ALONG_NONE = Form.ELEMENTWISE, Form.UNMIXED, Form.UNIT_AXES, Form.BITCAST, Form.ONE_HOT, Form.STACK
+_RULES: dict[Form, _Rule] = {
+    **dict.fromkeys([*_ALONG_NONE, *_op_table.SHOWN_BY_SIZE], lambda *_: []),
+    Form.CONCAT: lambda op, *_: _named_by(op, -1),
+    Form.REDUCTION: lambda op, *_: _named_by(op, 1),
+    Form.MASKED_REDUCTION: lambda op, *_: _named_by(op, 2),
+    Form.ALONG_NAMED: lambda op, *_: _named_by(op, _n(op)),
+    Form.GATHER: lambda op, index, _: [] if index == 1 else _named_by(op, 2),
+    Form.LOOKUP: lambda op, index, _: range(-_n(op), 0) if index == 1 else None,
+    Form.SOFTMAX: lambda *_: [-1],
+    Form.ALONG_THE_LAST: lambda op, *_: range(-_n(op), 0),
+    Form.BATCHED: lambda _op, _, rank: range(1, rank),
+    Form.IMAGES: lambda op, index, rank: range(1, rank) if index == _n(op) else None,
+    Form.BATCH_NORM: _of_a_batch_norm,
+    Form.ROW_LAYER: _of_rows,
+    Form.ROWS_WITH_CLASSES: _of_rows,
+    Form.PRODUCT: _of_a_product,
+    Form.SLICE: lambda op, *_: [0] if op.type == "TensorListFromTensor" else [],
+    Form.STRIDED_SLICE: lambda op, *_: _reversed_axes(op),
+}
+_ON_ROWS = _op_table.of_form(Form.ROW_LAYER, Form.ROWS_WITH_CLASSES)
+# The first axis of their result is that of their input, unless they work along it.
+_WITH_A_BATCH = _ON_ROWS | _op_types.REDUCTIONS | _op_table.of_form(Form.BATCHED, Form.IMAGES)
 
 
 def worked_along(op: tf.Operation, index: int) -> set[int]:
@@ -109,7 +93,7 @@ def worked_along(op: tf.Operation, index: int) -> set[int]:
     For the ops in `SHOWN_BY_SIZE`, it leaves out the axes whose size changes.
     """
     rank = op.inputs[index].shape.rank
-    axes = _axes(op, index, rank)
+    axes = _RULES.get(_op_table.entry_of(op.type).form, _of_any_other)(op, index, rank)
     return set(range(rank)) if axes is None else {int(axis) % rank for axis in np.ravel(axes)}
 
 
@@ -133,8 +117,5 @@ def keeps_first_axis(op: tf.Operation, index: int) -> bool:
         return bool(is_whole and steps is not None and steps[0] == 1)
     if op.type in ("ExpandDims", "Reshape", "Squeeze"):
         return before[0] is not None
-    is_batch = op.type in _BATCHED | _ON_ROWS | _ON_IMAGES.keys() | _op_types.REDUCTIONS | {
-        "MatMul",
-        "Softmax",
-    }
+    is_batch = op.type in _WITH_A_BATCH | {"MatMul", "Softmax"}
     return is_batch and (op.type, index) != ("MatMul", 1) and 0 not in worked_along(op, index)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._core import _checks, _dtypes, _shapes, _tf_private
-from tf_where._core._literals import Kind, Literal, classify, common_dtype
+from tf_where._core._literals import Literal, LiteralKind, classify, common_dtype
 from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import TensorLike
 
@@ -97,7 +97,9 @@ def to_tensor(
     """
     operand = classify(value, function, argument)
     if isinstance(operand, Literal):
-        widens = not takes_integers and operand.dtype is None and operand.kind == Kind.INTEGER
+        widens = (
+            not takes_integers and operand.dtype is None and operand.kind == LiteralKind.INTEGER
+        )
         return _to_tensor(
             operand, tf.float32 if widens else common_dtype(operand), function, argument
         )

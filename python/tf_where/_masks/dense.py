@@ -35,7 +35,7 @@ def _pick_at_run_time_axis(
     """Folds the dimensions before the masked ones into one, which makes the axis a constant."""
     rank = _shapes.rank_of(tensor)
     first, end, mask = layouts.resolve_axis("boolean_mask", axis, batch_dims, rank, mask)
-    layout = layouts.Layout(*_shapes.split(_shapes.shape_of(tensor), batch_dims, first, end))
+    layout = layouts.MaskLayout(*_shapes.split(_shapes.shape_of(tensor), batch_dims, first, end))
     _, outer, _, inner = layout.sizes()
     folded = _shapes.reshape(tensor, _shapes.join(layout.batch, [outer], layout.masked, [inner]))
     values, count = pick(folded, mask, size, fill, batch_dims + 1, batch_dims)

@@ -16,7 +16,7 @@ def _product(part: Shape) -> Size:
 
 
 @dataclasses.dataclass
-class Layout:
+class MaskLayout:
     """A dense shape in four parts, each an int64 vector. The mask has `batch` and `masked`."""
 
     batch: Shape

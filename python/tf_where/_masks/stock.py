@@ -6,7 +6,7 @@ from tf_where._core import _checks, _division, _shapes, _tf_private
 from tf_where._core._bits import move_exactly
 from tf_where._core._types import Shape, Size, Sizes
 from tf_where._masks import segments
-from tf_where._masks.layouts import Layout, check_mask_rank, match, resolve_axis
+from tf_where._masks.layouts import MaskLayout, check_mask_rank, match, resolve_axis
 from tf_where._results import Padded
 from tf_where._select.stock import select
 from tf_where._truth.stock import plain_bools
@@ -153,7 +153,7 @@ def boolean_mask(
     first, end, mask = resolve_axis(function, axis, batch_dims, _shapes.rank_of(tensor), mask)
     is_static = isinstance(first, int) and isinstance(end, int)
     shape = _shapes.shape_of(tensor)
-    layout = Layout(*_shapes.split(shape, batch_dims, first, end))
+    layout = MaskLayout(*_shapes.split(shape, batch_dims, first, end))
     mask = match(function, mask, tensor, _shapes.join(layout.batch, layout.masked))
     sizes = layout.sizes()
     found, count = _positions(mask, sizes[0], sizes[2], size)
@@ -188,7 +188,7 @@ def boolean_unmask(
     batch, outer, packed, inner = _shapes.split(
         _shapes.shape_of(values), batch_dims, first, first + 1
     )
-    layout = Layout(batch, outer, _shapes.shape_of(mask)[batch_dims:], inner)
+    layout = MaskLayout(batch, outer, _shapes.shape_of(mask)[batch_dims:], inner)
     mask = match(function, mask, values, _shapes.join(batch, layout.masked))
     sizes = layout.sizes()
     ones = _ones_and_zeros(mask, [sizes[0], sizes[2]])

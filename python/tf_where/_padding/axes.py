@@ -7,24 +7,26 @@ reading everything.
 
 import math
 import string
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_where._core import _op_types
+from tf_where._core import _op_table
+from tf_where._core._op_table import Form
 from tf_where._core._op_types import named
 from tf_where._padding.dims import UNKNOWN, Dim, Entries, broadcast, integers
 
 # For an axis of the result, the axis of one input that it comes from.
 Carried = dict[int, int]
 
-ROW_LAYERS = named("TfWhere>Dense TfWhere>Norm TfWhere>Dropout")
+ROW_LAYERS = _op_table.of_form(Form.ROW_LAYER, Form.DROPOUT)
 LOSS = "TfWhere>LinearCrossEntropy"
-PRODUCTS = named("BatchMatMulV2 BatchMatMulV3 Einsum MatMul")
-RESHAPES = named("ExpandDims Reshape Squeeze")
-# No stand-in for an unread element keeps Acosh finite along with the others.
-ELEMENTWISE = _op_types.ELEMENTWISE - {"Acosh", "CheckNumerics"} | {"OnesLike", "Select"}
+PRODUCTS = _op_table.of_form(Form.PRODUCT)
+RESHAPES = _op_table.of_form(Form.RESHAPE, Form.UNIT_AXES)
+# No stand-in for an unread element keeps these and their gradients finite along with the others.
+_NEVER_PARTLY = named("Acosh CheckNumerics EuclideanNorm")
+ELEMENTWISE = _op_table.of_form(Form.ELEMENTWISE) - _NEVER_PARTLY
 
 
 class Operands(NamedTuple):
@@ -208,9 +210,9 @@ def _row_layer(o: Operands) -> list[Carried]:
     return [leading, *(_all_but(min(len(each), o.rank - 1), ()) for each in masks)]
 
 
-def _cross_entropy(o: Operands) -> list[Carried]:
-    rows, masks = _all_but(o.rank, ()), o.op.get_attr("num_masks")
-    of_masks = [_all_but(min(len(each), o.rank), ()) for each in o.dims[1 : 1 + masks]]
+def _rows_with_classes(o: Operands) -> list[Carried]:
+    rows, masks = _all_but(len(o.dims[0]) - 1, ()), o.op.get_attr("num_masks")
+    of_masks = [_all_but(min(len(each), len(rows)), ()) for each in o.dims[1 : 1 + masks]]
     return [rows, *of_masks, *({} for _ in o.dims[1 + masks : -1]), rows]
 
 
@@ -228,42 +230,38 @@ def _along(index: int, of: int = 0) -> Callable[[Operands], Carried]:
     return lambda o: _reduced(o, o.axes(index, of), len(o.dims[of]))
 
 
-def _each(
-    types: Iterable[str], rule: Callable[[Operands], list[Carried]]
-) -> dict[str, Callable[[Operands], list[Carried]]]:
-    return dict.fromkeys(types, rule)
-
-
-_ALONG_THE_SECOND = (_op_types.REDUCTIONS | _op_types.SCANS | {"ReverseV2"}) - {"EuclideanNorm"}
-_RULES: dict[str, Callable[[Operands], list[Carried]]] = {
-    **_each(ELEMENTWISE, _elementwise),
-    **_each(_ALONG_THE_SECOND, lambda o: [_along(1)(o)]),
-    **_each(named("TfWhere>MaskedArgReduce TfWhere>MaskedReduce"), _masked_reduction),
-    **_each(named("LogSoftmax Softmax TopKV2"), lambda o: [_all_but(o.rank - 1, ())]),
-    **_each(named("Pad PadV2"), lambda o: [_where(o.entries[1], 0, 2)]),
-    **_each(named("AvgPool Conv Conv2D DepthwiseConv2dNative MaxPool"), lambda _: [{0: 0}]),
-    **_each(RESHAPES, _reshaped),
-    **_each(PRODUCTS, _product),
-    **_each(ROW_LAYERS, _row_layer),
-    "Bitcast": lambda o: [_all_but(min(o.rank, len(o.dims[0])), ())],
-    "BroadcastTo": lambda o: [_from_the_right(o, 0)],
-    "ConcatV2": lambda o: [_along(-1)(o)] * (len(o.dims) - 1),
-    "GatherV2": _gathered,
-    "OneHot": lambda o: [_all_but(o.rank - 1, ()) if o.op.get_attr("axis") == -1 else {}],
-    "Pack": _stacked,
-    "Split": lambda o: [{}, _along(0, 1)(o)],
-    "SplitV": lambda o: [_along(2)(o)],
-    "StridedSlice": lambda o: [slice_parts(o)[0]],
-    LOSS: _cross_entropy,
-    "Tile": lambda o: [_where(o.entries[1], 1)],
-    "Transpose": lambda o: [dict(enumerate(i % o.rank for i in integers(o.entries[1]) or ()))],
-    "Unpack": lambda o: [_reduced(o, {o.op.get_attr("axis") % (o.rank + 1)}, o.rank + 1)],
+_RULES: dict[Form, Callable[[Operands], list[Carried]]] = {
+    Form.ELEMENTWISE: _elementwise,
+    Form.RESHAPE: _reshaped,
+    Form.UNIT_AXES: _reshaped,
+    Form.BITCAST: lambda o: [_all_but(min(o.rank, len(o.dims[0])), ())],
+    Form.ONE_HOT: lambda o: [_all_but(o.rank - 1, ()) if o.op.get_attr("axis") == -1 else {}],
+    Form.STACK: _stacked,
+    Form.CONCAT: lambda o: [_along(-1)(o)] * (len(o.dims) - 1),
+    Form.REDUCTION: lambda o: [_along(1)(o)],
+    Form.MASKED_REDUCTION: _masked_reduction,
+    Form.GATHER: _gathered,
+    Form.SOFTMAX: lambda o: [_all_but(o.rank - 1, ())],
+    Form.IMAGES: lambda o: [] if _op_table.entry_of(o.op.type).n else [{0: 0}],
+    Form.ROW_LAYER: _row_layer,
+    Form.DROPOUT: _row_layer,
+    Form.ROWS_WITH_CLASSES: _rows_with_classes,
+    Form.PRODUCT: _product,
+    Form.BROADCAST: lambda o: [_from_the_right(o, 0)],
+    Form.TILE: lambda o: [_where(o.entries[1], 1)],
+    Form.PAD: lambda o: [_where(o.entries[1], 0, 2)],
+    Form.STRIDED_SLICE: lambda o: [slice_parts(o)[0]],
+    Form.SPLIT: lambda o: [{}, _along(0, 1)(o)],
+    Form.SPLIT_UNEVENLY: lambda o: [_along(2)(o)],
+    Form.TRANSPOSE: lambda o: [dict(enumerate(i % o.rank for i in integers(o.entries[1]) or ()))],
+    Form.UNSTACK: lambda o: [_reduced(o, {o.op.get_attr("axis") % (o.rank + 1)}, o.rank + 1)],
 }
 
 
 def carried(o: Operands) -> list[Carried]:
     """One entry for each input. An axis of size 1 that is broadcast is left out."""
-    found = _RULES[o.op.type](o) if o.op.type in _RULES else []
+    rule = _RULES.get(_op_table.entry_of(o.op.type).form)
+    found = rule(o) if rule and o.op.type not in _NEVER_PARTLY else []
     sizes = o.op.outputs[0].shape
     found = [
         {out: axis for out, axis in each.items() if dims[axis].size != 1 or sizes[out] == 1}

@@ -31,7 +31,7 @@ def _works_on_each_token(step: Step) -> bool:
     leading = [(each.get(0), each.get(1)) for each in step.axes]
     is_rowwise = (0, 1) in leading and set(leading) <= {(0, 1), (None, None)}
     if step.kind.startswith("TfWhere>") and step.kind not in axes.ROW_LAYERS:
-        has_mask = step.kind != axes.LOSS or step.op.get_attr("num_masks")
+        has_mask = "num_masks" not in step.op.node_def.attr or step.op.get_attr("num_masks")
         return is_rowwise and (not has_mask or leading[1] == (0, 1))
     return is_rowwise and step.kind != "BroadcastTo"
 

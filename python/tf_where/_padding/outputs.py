@@ -6,10 +6,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_where._core import _tf_private
-from tf_where._padding import demands, rows
+from tf_where._padding import rows
 from tf_where._padding.demands import Demands
 from tf_where._padding.facts import Facts
 from tf_where._padding.packing import Layout, Packed, Packing, Switch, grid_of
+from tf_where._padding.paddings import paddings
 from tf_where._padding.rewrite import Rewrite
 from tf_where._padding.rows import Factor
 from tf_where._padding.zeros import Zeros
@@ -61,7 +62,7 @@ def plan(
     """
     sources = []
     for each in outputs:
-        found = next(demands.paddings(facts, zeros, each.tensor), None)
+        found = next(paddings(facts, zeros, each.tensor), None)
         valid = found.valid if found else frozenset()
         if each.mask is not None and each.mask.shape.rank == 2 < (each.tensor.shape.rank or 0):
             valid |= zeros.factors(each.mask, 1)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private
 from tf_where._core._op_types import named
-from tf_where._padding import attention, axes, dims, rows
+from tf_where._padding import attention, axes, dims, rows, steps
 from tf_where._padding.arrangement import Arrangement
 from tf_where._padding.attention import Attention
 from tf_where._padding.demands import Demands

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_where._core import _operands, _ragged, _tf_private
-from tf_where._core._literals import Kind, Literal, classify, kind_of_dtype
+from tf_where._core._literals import Literal, LiteralKind, classify, kind_of_dtype
 from tf_where._core._types import TensorLike
 from tf_where._truth import native
 
@@ -15,7 +15,7 @@ def _to_bools(function: str, argument: str, value: TensorLike) -> tf.Tensor:
     if not is_literal and operand.dtype is tf.bool:
         return operand
     kind = operand.kind if is_literal else kind_of_dtype(operand.dtype)
-    if kind >= Kind.STRING:
+    if kind >= LiteralKind.STRING:
         found = "string" if is_literal else operand.dtype.name
         raise TypeError(
             f"{function}: {argument} has dtype {found}, which is neither true nor false. Pass "

@@ -34,9 +34,8 @@ def joined(activate: Callable[[keras.Layer, tf.Tensor], tf.Tensor]) -> Formula:
 
 def _balance(layer: keras.Layer, name: str, logits: tf.Tensor, mask: Any) -> tf.Tensor:
     """keras-hub's own auxiliary loss, in a way that shows a graph that it skips the padding."""
-    if isinstance(mask, tf.Tensor) and mask.shape.rank == 2:
-        if mask.shape.is_compatible_with(logits.shape[:2]):
-            logits = tf.where(tf.cast(mask, tf.bool)[..., None], logits, tf.zeros([], logits.dtype))
+    if isinstance(mask, tf.Tensor) and mask.shape.is_compatible_with(logits.shape[:2]):
+        logits = tf.where(tf.cast(mask, tf.bool)[..., None], logits, tf.zeros([], logits.dtype))
     loss = importlib.import_module(str(_patches.hub_class(layer, name).__module__))
     flat = tf.reshape(logits, [-1, layer.num_experts])
     return loss.compute_load_balancing_loss(flat, layer.num_experts, layer.top_k, mask)

@@ -22,10 +22,10 @@ from tf_where.keras._steps import traced
 _PRODUCTS = axes.PRODUCTS | named("""
     Conv1D Conv2D Conv3D DepthwiseConv2dNative TfWhere>Dense TfWhere>RoutedDense
 """)
+# The steps that stand for several ops.
+_COMPOSITE = attention.KIND, steps.EXPERTS, steps.ROWWISE
 # The steps that are worth skipping.
-_WORK = (
-    axes.PRODUCTS | axes.ROW_LAYERS | {attention.KIND, steps.EXPERTS, steps.ROWWISE, "MatMulOnRows"}
-)
+_WORK = {*axes.PRODUCTS, *axes.ROW_LAYERS, *_COMPOSITE, "MatMulOnRows"}
 
 
 def inputs_of(model: keras.Layer, sample: Any) -> Any:
@@ -105,7 +105,7 @@ class Survey:
     @staticmethod
     def _inner_tensors(step: Step) -> list[tf.Tensor]:
         """Those that a step of several ops computes on its way."""
-        if step.kind not in (attention.KIND, steps.EXPERTS, steps.ROWWISE):
+        if step.kind not in _COMPOSITE:
             return []
         ends, number = set(map(id, step.inputs)), _tf_private.number_of
 
