@@ -39,6 +39,7 @@ from tf_where._reductions.api import (
 )
 from tf_where._results import Padded, Unique
 from tf_where._rows.api import dense, linear_cross_entropy
+from tf_where._rows.routed_api import routed_dense
 from tf_where._select.api import batch_select, select
 from tf_where._unique.api import unique
 from tf_where._where import where_v2
@@ -81,6 +82,7 @@ __all__ = [
     "reduce_std",
     "reduce_sum",
     "reduce_variance",
+    "routed_dense",
     "select",
     "softmax",
     "topological_sort",

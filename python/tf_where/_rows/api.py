@@ -11,7 +11,7 @@ from tf_where._rows import native, stock
 from tf_where._truth.api import to_condition, to_mask
 
 
-def _to_activation(activation: object) -> str:
+def to_activation(function: str, activation: object) -> str:
     """The op's attr, which is empty for no activation."""
     if isinstance(activation, str) and activation in stock.ACTIVATIONS:
         return activation
@@ -19,7 +19,7 @@ def _to_activation(activation: object) -> str:
         return ""
     kind = ValueError if isinstance(activation, str) else TypeError
     names = ", ".join(map(repr, stock.ACTIVATIONS))
-    raise kind(f"dense: activation is {activation!r:.60}. Pass None or one of {names}.")
+    raise kind(f"{function}: activation is {activation!r:.60}. Pass None or one of {names}.")
 
 
 def _to_product(
@@ -135,7 +135,7 @@ def dense(
         weights,
         *shifts,
         where=None if where is None else to_mask("dense", "where", where),
-        activation=_to_activation(activation),
+        activation=to_activation("dense", activation),
         transpose_kernel=bool(transpose_kernel),
         name=name,
     )

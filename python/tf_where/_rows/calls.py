@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_where._reductions.matmul import widened
-from tf_where._rows import stock
+from tf_where._rows import routed_stock, stock
 
 
 class _Layer(NamedTuple):
@@ -31,17 +31,25 @@ LAYERS = {
         stock.linear_cross_entropy,
         ("grad", "statistics"),
     ),
+    "TfWhere>RoutedDense": _Layer(
+        ("kernels", "biases", "routes"),
+        ("activation", "transpose_kernel"),
+        routed_stock.routed_dense,
+        ("grad", "slopes"),
+    ),
 }
-DENSE, NORM, DROPOUT, LOSS = LAYERS
-DENSE_GRAD, NORM_GRAD, LOSS_GRAD = GRADIENTS = [f"{each}Grad" for each in (DENSE, NORM, LOSS)]
+DENSE, NORM, DROPOUT, LOSS, ROUTED = LAYERS
+GRADIENTS = [f"{each}Grad" for each in (DENSE, NORM, LOSS, ROUTED)]
+DENSE_GRAD, NORM_GRAD, LOSS_GRAD, ROUTED_GRAD = GRADIENTS
 # `SlopeScale` in tf_ops/rows/args.h.
 _FLOAT16_SLOPE_SCALE = 2**15
 # The inputs that have no gradient.
-CONSTANTS = "where", "labels", "slopes", "statistics"
+CONSTANTS = "where", "labels", "routes", "slopes", "statistics"
 # The inputs that are lists of one tensor or none, and the attr that says which.
 _COUNTS = {
     "where": "num_masks",
     "bias": "num_biases",
+    "biases": "num_biases",
     "slopes": "num_slopes",
     "statistics": "num_statistics",
     "scale": "num_scales",
@@ -78,7 +86,7 @@ class NamedOp:
 
     def differentiated(self) -> list[str]:
         """For the op of a gradient: the input that each of its outputs is for."""
-        counts = {"inputs": "num_dinputs", "kernel": "num_dkernels"}
+        counts = {"inputs": "num_dinputs", "kernel": "num_dkernels", "kernels": "num_dkernels"}
         return [
             name
             for name in ("inputs", *self.layer.weights)

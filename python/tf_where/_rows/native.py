@@ -10,8 +10,18 @@ from tf_where._core._library import ops
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients
 from tf_where._reductions.matmul import wide_dtype
-from tf_where._rows import calls, late_results, stock
-from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, NamedOp, listed, pulled_back
+from tf_where._rows import calls, late_results, routed_stock, stock
+from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, ROUTED, NamedOp, listed, pulled_back
+
+
+def _num_slopes(activation: str) -> int:
+    """1 if a gradient may want the slopes of the activation."""
+    # A plain graph skips an output that nothing reads, but XLA would compute it.
+    keeps_slopes = bool(activation) and (
+        _tf_private.is_recording_gradients()
+        or not (tf.executing_eagerly() or _tf_private.is_tracing_for_xla())
+    )
+    return int(keeps_slopes)
 
 
 @twin_of(stock.dense, OnGpu.NEVER, _dtypes.REAL)
@@ -26,13 +36,26 @@ def dense(
     name: str | None = None,
 ) -> tf.Tensor:
     """Keeps the slopes of the activation if a gradient may want them."""
-    # A plain graph skips an output that nothing reads, but XLA would compute it.
-    keeps_slopes = bool(activation) and (
-        _tf_private.is_recording_gradients()
-        or not (tf.executing_eagerly() or _tf_private.is_tracing_for_xla())
-    )
-    attrs = int(keeps_slopes), activation, transpose_kernel
+    attrs = _num_slopes(activation), activation, transpose_kernel
     return ops.tf_where_dense(inputs, listed(where), kernel, listed(bias), *attrs, name=name)[0]
+
+
+@twin_of(routed_stock.routed_dense, OnGpu.NEVER, _dtypes.REAL)
+def routed_dense(
+    inputs: tf.Tensor,
+    kernels: tf.Tensor,
+    biases: tf.Tensor | None = None,
+    *,
+    routes: tf.Tensor,
+    where: tf.Tensor | None = None,
+    activation: str,
+    transpose_kernel: bool,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`routes` is int64, with the very shape of the rows."""
+    tensors = inputs, listed(where), kernels, listed(biases), routes
+    attrs = _num_slopes(activation), activation, transpose_kernel
+    return ops.tf_where_routed_dense(*tensors, *attrs, name=name)[0]
 
 
 @twin_of(stock.norm, OnGpu.NEVER, _dtypes.REAL)
@@ -87,21 +110,31 @@ def _dense_if_given(grad: tf.Tensor | None, output: tf.Tensor) -> tf.Tensor:
 def _wanted(call: NamedOp) -> dict[str, int]:
     """The attrs by which the gradient of a product leaves out what nothing asks for."""
     wants = call.named([_tf_private.needs_gradient(call.op, i) for i in range(len(call.names))])
-    return {"num_dinputs": int(wants["inputs"]), "num_dkernels": int(wants["kernel"])}
+    kernel = call.layer.weights[0]
+    return {"num_dinputs": int(wants["inputs"]), "num_dkernels": int(wants[kernel])}
 
 
 def _of_product(call: NamedOp, results: Any) -> Gradients:
-    found = dict(zip(("inputs", "kernel", "bias"), results, strict=True))
+    found = dict(zip(("inputs", *call.layer.weights[:2]), results, strict=True))
     return [found[name][0] if found.get(name) else None for name in call.names]
 
 
+def _dense_ops(call: NamedOp) -> tuple[Any, Any]:
+    """The op of a dense layer, be it routed or not, and that of its gradient."""
+    if call.op.type == ROUTED:
+        return ops.tf_where_routed_dense, ops.tf_where_routed_dense_grad
+    return ops.tf_where_dense, ops.tf_where_dense_grad
+
+
 @tf.RegisterGradient(DENSE)
+@tf.RegisterGradient(ROUTED)
 def _dense_gradient(op: tf.Operation, grad: tf.Tensor | None, *_: tf.Tensor | None) -> Gradients:
     call = NamedOp(op)
     arguments, slopes = call.arguments(op.inputs), list(op.outputs[1:])
+    forward, backward = _dense_ops(call)
     if call.attrs["activation"] and not slopes:
-        slopes = ops.tf_where_dense(**arguments, num_slopes=1)[1]
-    results = ops.tf_where_dense_grad(
+        slopes = forward(**arguments, num_slopes=1)[1]
+    results = backward(
         **arguments, grad=_dense_if_given(grad, op.outputs[0]), slopes=slopes, **_wanted(call)
     )
     return _of_product(call, results)
@@ -165,14 +198,14 @@ def _joined(call: NamedOp, batched: BatchedCall) -> list[tf.Tensor]:
     if "where" in call.names:
         where = tensors[1] if batched.inputs[1].is_stacked else tf.expand_dims(tensors[1], 0)
         tensors[1] = _shapes.align_leading(where, tensors[0].shape.rank)
-    if call.op.type == LOSS:
+    if call.op.type in (LOSS, ROUTED):
         tensors[-1] = batched.stacked(len(tensors) - 1)
     arguments = call.arguments(tensors)
     if call.op.type == LOSS:
         return list(ops.tf_where_linear_cross_entropy(**arguments, W=call.op.get_attr("W")))
     if call.op.type == NORM:
         return [ops.tf_where_norm(**arguments)]
-    result, slopes = ops.tf_where_dense(**arguments, num_slopes=len(call.op.outputs) - 1)
+    result, slopes = _dense_ops(call)[0](**arguments, num_slopes=len(call.op.outputs) - 1)
     return [result, *slopes]
 
 
@@ -182,8 +215,8 @@ def _batch(batched: BatchedCall) -> list[Batched]:
     call = NamedOp(batched.op)
     stacked = {name: t for name, (t, own) in call.named(batched.inputs).items() if own}
     has_ranks = all(each.shape.rank is not None for each in call.op.inputs)
-    shares_weights = stacked.keys() <= {"inputs", "where", "labels"}
-    if call.op.type in (DENSE, NORM, LOSS) and has_ranks and shares_weights:
+    shares_weights = stacked.keys() <= {"inputs", "where", "labels", "routes"}
+    if call.op.type in (DENSE, NORM, LOSS, ROUTED) and has_ranks and shares_weights:
         return list(map(Batched, _joined(call, batched)))
 
     def one(own: dict[str, tf.Tensor]) -> list[tf.Tensor]:

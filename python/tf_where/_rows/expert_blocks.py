@@ -1,0 +1,192 @@
+"""Rows times their experts' kernels on stock ops, in blocks whose rows have one expert.
+
+All shapes are static. Only the number of blocks that the loop visits depends on the data.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_where._core import _ragged, _shapes, _tf_private
+from tf_where._core._types import Size
+from tf_where._reductions.matmul import as_operand, may_run_on_a_gpu, product, wide_dtype
+
+# Each block reads a kernel, which favours large blocks. Half of each expert's last block is unused,
+# which favours small ones. So the size grows as the root of an expert's share of the rows: it
+# doubles at each of these shares. A share of 8 rows makes blocks of 16, and one of 512 of 128.
+_DOUBLINGS = [4.0**power / 8 for power in range(12)]
+
+
+def _bound(tensor: tf.Tensor, axis: int) -> Size:
+    """The most that a size can be, and at least 1. XLA knows it while it compiles."""
+    return _shapes.at_least_one(_shapes.bound(_shapes.dim(tensor, axis)))
+
+
+def _least(a: Size, b: Size) -> Size:
+    return min(a, b) if _shapes.is_known([a, b]) else tf.minimum(tf.cast(a, tf.int64), b)
+
+
+def _block_size(rows: Size, experts: Size) -> Size:
+    if _shapes.is_known([rows, experts]):
+        return 2 ** sum(rows / experts >= each for each in _DOUBLINGS)
+    share = tf.cast(rows, tf.float32) / tf.cast(experts, tf.float32)
+    return tf.cast(2 ** tf.reduce_sum(tf.cast(share >= _DOUBLINGS, tf.int32)), tf.int64)
+
+
+def _int32(size: Size) -> Size:
+    return size if isinstance(size, int) else tf.cast(size, tf.int32)
+
+
+def never_empty(tensor: tf.Tensor) -> tf.Tensor:
+    """With one entry of zeros if it has none, since a gather refuses an empty tensor."""
+    if tensor.shape[0]:
+        return tensor
+    missing = _bound(tensor, 0) - _shapes.bound(_shapes.dim(tensor, 0))
+    padded = tf.pad(tensor, [[0, _int32(missing)], *[[0, 0]] * (tensor.shape.rank - 1)])
+    padded.set_shape([None, *tensor.shape[1:]])
+    return padded
+
+
+def _may_loop(*operands: tf.Tensor) -> bool:
+    """Iterations share no loop, and forward mode takes any custom gradient for zero."""
+    is_batched = _tf_private.is_tracing_for_vectorized_map()
+    return not (is_batched or _tf_private.have_tangents(list(operands)))
+
+
+def _with_gradients(
+    value: Callable[..., tf.Tensor],
+    gradients: Callable[[tf.Tensor], list[tf.Tensor]],
+    *inputs: tf.Tensor,
+) -> tf.Tensor:
+    """`value(*inputs)`, computed out of sight of a tape, which would keep each block's kernel."""
+    result = value(*map(tf.stop_gradient, inputs))
+
+    def backward(grad: tf.Tensor) -> list[tf.Tensor]:
+        pairs = zip(gradients(tf.convert_to_tensor(grad)), inputs, strict=True)
+        return [_shapes.like(tf.cast(found, each.dtype), each) for found, each in pairs]
+
+    return tf.custom_gradient(lambda *_: (tf.identity(result), backward))(*inputs)
+
+
+class ExpertBlocks:
+    """The routed rows, sorted by expert. Each expert's rows are padded to whole blocks.
+
+    The gradients of `times` and of `outer` are those two again, so both have every derivative.
+    """
+
+    def __init__(self, routes: tf.Tensor, kernels: tf.Tensor) -> None:
+        """`routes` is an int32 vector, with -1 for a row that has no expert."""
+        rows, experts = _bound(routes, 0), _bound(kernels, 0)
+        size = _block_size(rows, experts)
+        most = _least(rows, (rows + experts * (size - 1)) // size)
+        # A CPU is fastest with one kernel in its cache. A GPU waits for the host after each step,
+        # so a step there takes as many kernels as have the size of the rows and their results.
+        a, b = _bound(kernels, 1), _bound(kernels, 2)
+        together = _least(most, -(-rows * (a + b) // (a * b))) if may_run_on_a_gpu() else 1
+        sizes = rows, experts, size, together, -(-most // together)
+        rows, self._experts, size, together, self._most = map(_int32, sizes)
+        self._is_routed, scattered = routes[:, None] >= 0, tf.math.unsorted_segment_sum
+
+        # Group 0 is the rows with no expert, and those beyond a length that XLA learns late.
+        numbers = tf.cumsum(tf.ones_like(routes), exclusive=True)
+        groups = scattered(routes + 1, numbers, rows)
+        counts = scattered(tf.ones_like(groups), groups, self._experts + 1)
+        padded = (counts + size - 1) // size * size * tf.minimum(tf.range(self._experts + 1), 1)
+        self._steps = (tf.reduce_sum(padded) + size * together - 1) // (size * together)
+        # The sort descends, so the last expert comes first.
+        ordered, order = tf.math.top_k(groups, rows)
+        shifts = tf.cumsum(padded - counts, exclusive=True, reverse=True)
+        is_real = tf.minimum(ordered, 1)
+        places = (tf.range(rows) + tf.gather(shifts, ordered)) * is_real
+        # Where each routed row goes, and for each place its row plus one, or 0 if it has none.
+        self._places = tf.gather(scattered(places, order, rows), numbers)
+        table = scattered((order + 1) * is_real, places, self._most * together * size)
+        self._table = tf.reshape(table, [self._most, together, size])
+        owners = tf.gather(groups, tf.maximum(self._table[:, :, 0] - 1, 0))
+        self._owners = tf.maximum(owners - 1, 0)
+
+    def _blocks(self, index: tf.Tensor | None, *matrices: tf.Tensor) -> list[tf.Tensor]:
+        """For one step or for all: the expert of each block, and its rows of each matrix."""
+        owners, numbers = (
+            _shapes.merge_leading(each, 2) if index is None else tf.gather(each, index)
+            for each in (self._owners, self._table)
+        )
+        taken = [_ragged.gather(each, tf.maximum(numbers - 1, 0)) for each in matrices]
+        return [
+            owners,
+            *(tf.where(numbers[:, :, None] > 0, x, tf.zeros([], x.dtype)) for x in taken),
+        ]
+
+    def _loop(self, step: Callable[[tf.Tensor, Any], Any], start: Any) -> Any:
+        return tf.while_loop(
+            lambda index, _: index < self._steps,
+            lambda index, state: (index + 1, step(index, state)),
+            (tf.constant(0), start),
+            parallel_iterations=1,
+            maximum_iterations=self._most,
+        )[1]
+
+    def times(self, x: tf.Tensor, kernels: tf.Tensor, transposes: bool) -> tf.Tensor:
+        """Each row of the matrix `x` times its kernel, in the wide dtype. 0 if it has none."""
+
+        def products(index: tf.Tensor | None, x: tf.Tensor, kernels: tf.Tensor) -> tf.Tensor:
+            owners, blocks = self._blocks(index, x)
+            own = as_operand(_ragged.gather(kernels, owners))
+            found = product(as_operand(blocks), own, transpose_b=transposes, may_round=True)
+            return _shapes.merge_leading(found, 2)
+
+        def unsorted(results: tf.Tensor) -> tf.Tensor:
+            rows = _ragged.gather(results, self._places)
+            return tf.where(self._is_routed, rows, tf.zeros([], rows.dtype))
+
+        def in_steps(*operands: tf.Tensor) -> tf.Tensor:
+            x, kernels = map(never_empty, operands)
+            results = self._loop(
+                lambda index, results: results.write(index, products(index, x, kernels)),
+                self._zeros(wide_dtype(x.dtype), _shapes.dim(kernels, 1 if transposes else 2)),
+            )
+            return unsorted(_shapes.merge_leading(results.stack(), 2))
+
+        def gradients(grad: tf.Tensor) -> list[tf.Tensor]:
+            pair = (grad, x) if transposes else (x, grad)
+            return [self.times(grad, kernels, not transposes), self.outer(*pair, kernels)]
+
+        if not _may_loop(x, kernels):
+            return unsorted(products(None, never_empty(x), never_empty(kernels)))
+        return _with_gradients(in_steps, gradients, x, kernels)
+
+    def _zeros(self, dtype: tf.DType, width: Size) -> tf.TensorArray:
+        """Room for the results of each step. It knows their shape even if no step is taken."""
+        height = _shapes.dim(self._table, 1) * _shapes.dim(self._table, 2)
+        if _shapes.is_known([height, width]):
+            return tf.TensorArray(dtype, self._most, element_shape=[height, width])
+        zeros = tf.zeros(_shapes.as_sizes([height, width]), dtype)
+        return tf.TensorArray(dtype, self._most).write(0, zeros)
+
+    def outer(self, a: tf.Tensor, b: tf.Tensor, kernels: tf.Tensor) -> tf.Tensor:
+        """For each of the `kernels`: its rows of `a`, transposed, times its rows of `b`."""
+
+        def products(index: tf.Tensor | None, *operands: tf.Tensor) -> list[tf.Tensor]:
+            owners, *blocks = self._blocks(index, *operands)
+            return [owners, product(*map(as_operand, blocks), transpose_a=True)]
+
+        def in_steps(*operands: tf.Tensor) -> tf.Tensor:
+            a, b = map(never_empty, operands)
+
+            def add(index: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+                owners, terms = products(index, a, b)
+                return tf.tensor_scatter_nd_add(totals, owners[:, None], terms)
+
+            return fitted(self._loop(add, tf.zeros_like(never_empty(kernels), wide_dtype(a.dtype))))
+
+        def fitted(totals: tf.Tensor) -> tf.Tensor:
+            return totals if kernels.shape[0] else totals[: _int32(_shapes.dim(kernels, 0))]
+
+        def gradients(grad: tf.Tensor) -> list[tf.Tensor]:
+            return [self.times(b, grad, True), self.times(a, grad, False)]
+
+        if not _may_loop(a, b):
+            owners, terms = products(None, never_empty(a), never_empty(b))
+            return fitted(tf.math.unsorted_segment_sum(terms, owners, self._experts))
+        return _with_gradients(in_steps, gradients, a, b)
