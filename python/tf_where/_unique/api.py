@@ -17,7 +17,7 @@ from tf_where._core import (
 from tf_where._core._tf_private import EagerTensor
 from tf_where._core._types import Rank, Size, TensorLike
 from tf_where._masks import padding
-from tf_where._masks.layouts import Layout, describe_axis
+from tf_where._masks.layouts import MaskLayout, describe_axis
 from tf_where._results import Unique
 from tf_where._unique import native
 
@@ -154,7 +154,7 @@ def unique(
 
     with tf.name_scope(name or "unique"):
         x, first, end = _find_axis(x, axis, batch_dims)
-        layout = Layout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
+        layout = MaskLayout(*_shapes.split(_shapes.shape_of(x), batch_dims, first, end))
         batch, outer, length, inner = layout.sizes()
         rows = _swap(x, [batch, outer, length, inner])
         rows = _shapes.reshape(rows, _shapes.join(layout.batch, [length, outer * inner]))

@@ -24,6 +24,7 @@ def decoder_of(task: keras.Layer) -> Decoder:
     """That of a task of a known family."""
     family = family_of(task)
     assert family is not None
+    assert family.decoder is not None
     return family.decoder(task)
 
 
@@ -33,7 +34,7 @@ def obstacle_in_model(task: keras.Layer) -> str | None:
     A pass calls the blocks on new tokens alone, with no cache. That is right only if nothing but
     fused attention mixes tokens, and nothing but a fused rotary embedding knows their positions.
     """
-    if (family := family_of(task)) is None:
+    if (family := family_of(task)) is None or family.decoder is None:
         return f"{type(task).__name__} is of no family that fuse generates with"
     if own := _patches.own_method(task, _patches.hub_class(task, family.task), *_REPLACED):
         return own

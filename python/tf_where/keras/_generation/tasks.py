@@ -74,7 +74,7 @@ def _trials(family: Family, base: Any) -> Iterator[Trial]:
     task = base(backbone=backbone, preprocessor=None)
     ids, names = (
         tf.constant([[1, 2, 0, 0], [3, 4, 5, 0], [6, 7, 0, 0]]),
-        input_names(family.decoder(task)),
+        input_names(step.decoder_of(task)),
     )
     inputs = dict(zip(names, [ids, ids > 0] * 2, strict=False))
 
@@ -86,6 +86,7 @@ def _trials(family: Family, base: Any) -> Iterator[Trial]:
 
 
 def _kind(family: Family) -> Kind:
+    assert family.decoder is not None
     method, *names = family.decoder.with_cache
     overrides = {
         STEP: _generate,
