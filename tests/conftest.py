@@ -1,4 +1,5 @@
 import contextlib
+import importlib
 
 import pytest
 
@@ -17,3 +18,12 @@ def form(request):
     """Runs the test on the native ops, and again inside `tw.portable()`."""
     with tw.portable() if request.param == "portable" else contextlib.nullcontext():
         yield request.param
+
+
+@pytest.fixture
+def policy(request):
+    """Takes the name of a dtype policy, as an indirect parameter."""
+    keras = importlib.import_module("keras")
+    keras.config.set_dtype_policy(request.param)
+    yield request.param
+    keras.config.set_dtype_policy("float32")

@@ -76,7 +76,7 @@ def test_outputs_gradients_and_fit_with_its_auxiliary_loss_are_stocks(prefix):
     model = task(prefix)
     inputs = inputs_of(model)
     report = jobs.check_job(model, inputs, VALID, TOKENS[:, ::-1], VALID, loss=LOSS)
-    assert "In 1 layers of experts" in str(report)
+    assert "meets only its own experts: 1." in str(report)
     assert not [path for path, why in report.skipped.items() if "experts" in why]
     assert routed_rows(model, inputs) == [2 * VALID.sum()] * FAMILIES[prefix][1]
 
@@ -102,6 +102,10 @@ def test_under_xla_a_padded_token_has_no_route():
 def test_on_stock_ops_the_experts_are_routed_in_packed_rows(prefix):
     model = task(prefix)
     inputs, valid = inputs_of(model, bins.TOKENS), bins.VALID
+    model.compile(jit_compile=True)
+    with tw.portable():
+        assert not tw.keras.fuse(model, skip_padding=True).skipped
+    tw.keras.unfuse(model)
     assert bins.check_job(model, inputs, bins.TOKENS[:, ::-1], valid, valid, loss=LOSS) <= 5
 
 

@@ -5,6 +5,7 @@ from typing import NoReturn
 import tensorflow as tf
 
 from tf_where._core import _shapes, _tf_private, _unchecked
+from tf_where._core._scopes import Scope
 from tf_where._core._types import Size, TensorLike
 
 # XLA drops assertions. Those that start with this are kept, by tf_ops/common/xla/assertions.cc.
@@ -16,6 +17,11 @@ def fail(message: str) -> NoReturn:
     if tf.executing_eagerly():
         raise tf.errors.InvalidArgumentError(None, None, message)
     raise ValueError(message)
+
+
+# True while the package passes arguments that it has made itself. A graph then gets no assertions,
+# which would keep alive the ops that a rewrite has replaced.
+trusted = Scope[bool]()
 
 
 def ensure(
@@ -31,6 +37,8 @@ def ensure(
     `spoils` all results of the public call. A caller that marks the bad ones itself turns that off.
     """
     known = tf.get_static_value(holds) if _shapes.is_tensor(holds) else holds
+    if known is None and trusted.value:
+        return tensor
     if known is None:
         if spoils:
             _unchecked.note(holds)

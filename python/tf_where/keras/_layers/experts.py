@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tf_where._core import _shapes
+from tf_where._core import _checks, _shapes
 from tf_where._padding import steps
 from tf_where._rows.routed_api import routed_dense
 from tf_where.keras import _patches
@@ -72,7 +72,8 @@ def mixture(bank: keras.Layer, formula: Formula, x: tf.Tensor, choice: Choice) -
         def product(inputs: tf.Tensor, kernels: str, biases: str | None = None) -> tf.Tensor:
             return routed_dense(inputs, read(kernels), routes, biases and read(biases))
 
-        results = formula(bank, product, rows[..., None, :])
+        with _checks.trusted.of(True):
+            results = formula(bank, product, rows[..., None, :])
         return tf.reduce_sum(results * weights[..., None], -2)
 
     routes = choice.routes

@@ -110,7 +110,7 @@ def _add_experts(
 ) -> None:
     known = [layer for layer, kind in kinds.items() if kind.role == "experts"]
     if count := sum(paths[each] not in report.skipped for each in known):
-        report.summary.append(f"In {count} layers of experts, a token meets only its own experts.")
+        report.summary.append(f"Layers in which a token meets only its own experts: {count}.")
     covered = {inner for each in known for inner in _patches.layers_of(each)}
     for layer in filter(experts.has_experts, paths):
         if layer not in covered:
