@@ -36,17 +36,16 @@ def test_two_reductions_of_the_values_are_enough(name):
     assert len(re.findall(r"stablehlo\.reduce\b.*: \(tensor<7x4x", text)) == 2
 
 
-def test_the_second_order_of_a_softmax():
+def test_the_second_order_of_a_softmax_by_tapes_outside():
     x, grad, direction = np.random.default_rng(0).normal(size=(3, 2, 4))
-
-    def second(x, grad, direction):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            first = reference.with_gradient("softmax", x, MASK, 1, grad)[1]
-        return tape.gradient(first, x, direction)
-
+    softmax = tf.function(lambda x: tw.softmax(x, where=MASK), jit_compile=True)
+    variable = tf.Variable(x)
+    with tw.portable(), tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            result = softmax(variable)
+        first = inner.gradient(result, variable, tf.constant(grad))
+    found = outer.gradient(first, variable, tf.constant(direction))
     ends = [
         reference.expected("softmax", x + h * direction, MASK, 1, grad)[1] for h in (1e-6, -1e-6)
     ]
-    found = MODES["portable_xla"](second, x, grad, direction)
     np.testing.assert_allclose(found, (ends[0] - ends[1]) / 2e-6, atol=1e-8)

@@ -40,9 +40,9 @@ def test_any_number_of_scored_rows(options):
         check(compiled_once, order < count, random_arrays((270,)), **options)
 
 
-@pytest.mark.parametrize("rows", [0, 70])
-def test_a_number_of_rows_that_the_trace_does_not_know(rows):
-    check(compiled, None, random_arrays((rows,)))
+@pytest.mark.parametrize(("rows", "depth"), [(0, 4), (70, 4), (3, 0)])
+def test_a_number_of_rows_that_the_trace_does_not_know(rows, depth):
+    check(compiled, None, random_arrays((rows,), depth))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(tf.float16, 2e-3), (tf.bfloat16, 1e-2)])
@@ -114,6 +114,28 @@ def test_a_tape_outside_a_saved_function(tmp_path):
     wanted = reference.cross_entropy(x, kernel, bias, labels, 2 * losses * grad, MASK)
     for function in module.loss, tf.saved_model.load(str(tmp_path)).loss:
         assert_close(with_gradients(function, [x, kernel, bias], grad)[1:], wanted[1:], 1e-12)
+
+
+def test_the_gradient_of_an_outer_loop_and_a_jacobian():
+    x, kernel, bias, labels, grad = random_arrays()
+
+    def loss(x):
+        return tw.linear_cross_entropy(x, kernel, labels, bias, where=MASK)
+
+    def twice(x):
+        body = lambda i, total: (i + 1, total + loss(x))  # noqa: E731
+        return tf.while_loop(lambda i, _: i < 2, body, (0, 0 * grad), maximum_iterations=2)[1]
+
+    @tf.function(jit_compile=True, autograph=False)
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            losses = loss(x)
+        by_jacobian = tf.tensordot(grad, tape.jacobian(losses, x), 2)
+        return by_jacobian, with_gradients(twice, [x], grad)[1]
+
+    wanted = reference.cross_entropy(x, kernel, bias, labels, grad, MASK)[1]
+    assert_close(step(tf.constant(x)), [wanted, 2 * wanted], 1e-12)
 
 
 def test_the_second_order():

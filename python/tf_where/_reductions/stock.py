@@ -180,13 +180,14 @@ def softmax(slices: Slices, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
 
     # This gradient keeps only the result, where TensorFlow's would keep the terms too.
     @tf.custom_gradient
-    def forward(values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    def forward(_values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
         def backward(grad: tf.Tensor) -> tf.Tensor:
-            return _softmax_gradient(slices, widened(forward(values)), has_any, widened(grad))
+            return _softmax_gradient(slices, widened(result), has_any, widened(grad))
 
         return tf.cast(slices.keep(tf.stop_gradient(weights)), dtype), backward
 
-    return forward(slices.values), has_any
+    result = forward(slices.values)
+    return result, has_any
 
 
 def _log_softmax(slices: Slices) -> _Filled:

@@ -26,12 +26,12 @@ _FLOAT16_PEAK = 2.0**14
 class _Blocks:
     """The scored rows, moved to the front and cut into blocks."""
 
-    def __init__(self, is_scored: tf.Tensor) -> None:
-        rows = tf.cast(_shapes.bound(_shapes.dim(is_scored, 0)), tf.int32)
+    def __init__(self, where: tf.Tensor) -> None:
+        rows = tf.cast(_shapes.bound(_shapes.dim(where, 0)), tf.int32)
         self._most = 2 ** tf.reduce_sum(tf.cast(rows >= _DOUBLINGS, tf.int32))
-        size = -(-rows // (self._most * _ROW_MULTIPLE)) * _ROW_MULTIPLE
-        ones = tf.cast(is_scored, tf.int32)
-        self._count = -(-tf.reduce_sum(ones) // tf.maximum(size, 1))
+        self._size = size = -(-tf.maximum(rows, 1) // (self._most * _ROW_MULTIPLE)) * _ROW_MULTIPLE
+        ones = tf.cast(where[:, 0], tf.int32)
+        self._count = -(-tf.reduce_sum(ones) // size)
         # Where each scored row goes, and for each place its row plus one, or 0 if it has none.
         self._places = tf.cumsum(ones, exclusive=True) * ones
         numbers = tf.cumsum(tf.ones_like(ones)) * ones
@@ -42,30 +42,38 @@ class _Blocks:
         self,
         step: Callable[..., Any],
         inputs: list[tf.Tensor],
-        dtypes: list[tf.DType],
+        likes: list[tf.Tensor],
         totals: list[tf.Tensor],
     ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """Runs `step(is_real, *blocks of inputs)`, which gives results for its rows, and terms.
 
-        `dtypes` are those of the results, and the terms are added to `totals`. Returns the results
-        for all rows, with any value for a row that is not scored, and the totals.
+        Each result has the width and dtype of one of `likes`, and the terms are added to `totals`.
+        Returns the results for all rows, with any value for one that is not scored, and the totals.
         """
+        inputs = [tf.pad(each, [[1, 0], [0, 0]]) for each in inputs]
 
-        def body(index: tf.Tensor, arrays: list[tf.TensorArray], totals: list[tf.Tensor]) -> Any:
+        def body(index: tf.Tensor, wholes: list[tf.Tensor], totals: list[tf.Tensor]) -> Any:
             numbers = tf.gather(self._table, index)
-            is_real, taken = numbers[:, None] > 0, tf.maximum(numbers - 1, 0)
-            blocks = [tf.where(is_real, tf.gather(x, taken), tf.zeros([], x.dtype)) for x in inputs]
-            results, terms = step(is_real, *blocks)
-            arrays = [a.write(index, b) for a, b in zip(arrays, results, strict=True)]
+            results, terms = step(numbers[:, None] > 0, *(tf.gather(x, numbers) for x in inputs))
+            wholes = [_written(a, index, b) for a, b in zip(wholes, results, strict=True)]
             totals = [_shapes.like(a + b, a) for a, b in zip(totals, terms, strict=False)]
-            return index + 1, arrays, totals
+            return index + 1, wholes, totals
 
-        start = tf.constant(0), [tf.TensorArray(each, self._most) for each in dtypes], totals
-        _, arrays, totals = tf.while_loop(
-            lambda index, *_: index < self._count, body, start, maximum_iterations=self._most
+        blanks = [tf.zeros([self._most, self._size, tf.shape(x)[1]], x.dtype) for x in likes]
+        _, wholes, totals = tf.while_loop(
+            lambda index, *_: index < self._count,
+            body,
+            (tf.constant(0), blanks, totals),
+            maximum_iterations=self._most,
         )
-        rows = (_shapes.merge_leading(each.stack(), 2) for each in arrays)
-        return [tf.gather(each, self._places) for each in rows], totals
+        return [tf.gather(_shapes.merge_leading(x, 2), self._places) for x in wholes], totals
+
+
+def _written(whole: tf.Tensor, index: tf.Tensor, block: tf.Tensor) -> tf.Tensor:
+    """`whole[index] = block`. A scatter refuses an index if the rows have no elements."""
+    once = tf.minimum(tf.cast(_shapes.bound(_shapes.dim(block, 1)), tf.int32), 1)
+    written = tf.tensor_scatter_nd_update(whole, tf.fill([once, 1], index), block[None][:once])
+    return _shapes.like(written, whole)
 
 
 def _float16_scale(grad: tf.Tensor) -> tf.Tensor:
@@ -83,14 +91,14 @@ def summarize(
 
     The caller must make the results of the other rows 0, and their gradients too.
     """
-    blocks, zeros = _Blocks(where[:, 0]), tf.zeros_like(labels, wide_dtype(x.dtype))
-    dtypes = [zeros.dtype, labels.dtype, zeros.dtype, zeros.dtype]
+    zeros = tf.zeros_like(labels, wide_dtype(x.dtype))
+    columns = [zeros, labels, zeros, zeros]
 
     def values(x: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
         def step(_: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> Any:
             return head.summary(head.logits(x, *weights), labels), []
 
-        return blocks.loop(step, [x, labels], dtypes, [])[0]
+        return _Blocks(where).loop(step, [x, labels], columns, [])[0]
 
     def values_and_gradients(grad: tf.Tensor, x: tf.Tensor, *weights: tf.Tensor) -> Any:
         scale = _float16_scale(grad) if x.dtype == tf.float16 else 1
@@ -104,9 +112,11 @@ def summarize(
             for_x, *for_weights = head.gradients(inner, x, weights[0])
             return [*found, tf.cast(for_x / scale, x.dtype)], for_weights
 
+        # In the gradient of an outer loop, XLA would not know the sizes of the forward blocks.
+        blocks = _Blocks(where)
         starts = [tf.zeros_like(each, grad.dtype) for each in weights]
         (*found, for_x), totals = blocks.loop(
-            step, [x, labels, grad * scale], [*dtypes, x.dtype], starts
+            step, [x, labels, grad * scale], [*columns, x], starts
         )
         for_weights = (tf.cast(a / scale, b.dtype) for a, b in zip(totals, weights, strict=True))
         return found, [_shapes.like(for_x, x), *for_weights]
