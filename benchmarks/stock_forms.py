@@ -3,6 +3,7 @@
 import functools
 import importlib
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -152,7 +153,7 @@ def _loss(stride: int, sizes: _Sizes) -> _Workload:
     return _Workload(ours, idiom, inputs, others, np.ones((), np.float32))
 
 
-_WORKLOADS = {
+_WORKLOADS: dict[str, Callable[[_Sizes], _Workload]] = {
     "softmax": _softmax,
     **{name: functools.partial(_reduction, name) for name in _REDUCTIONS},
     "causal attention": functools.partial(_attention, True),

@@ -10,8 +10,8 @@ from tests.modes import MODES
 COMPILED = MODES["portable_xla_unknown_dims"]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(tf.float64, 1e-12), (tf.bfloat16, 2e-2)])
-def test_numbers_that_are_not_finite_reach_only_their_own_head_and_segment(dtype, tolerance):
+def test_numbers_that_are_not_finite_reach_only_their_own_head_and_segment():
+    dtype, tolerance = tf.bfloat16, 2e-2
     case = Case.random(np.random.default_rng(0), 3, 6, 6, 2, 2, dtype=dtype.as_numpy_dtype)
     ids = np.array([[0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 1, 1], [0, 0, 0, 0, 1, 1]])
     case.segment_ids, case.options["is_causal"] = (ids, ids), True

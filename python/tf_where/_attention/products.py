@@ -102,7 +102,9 @@ def _summed(sums: list[_Sum], visible: tf.Tensor) -> list[tf.Tensor]:
 
     @tf.custom_gradient
     def forward(*operands: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
-        own = [_Sum(*operands[2 * i : 2 * i + 2], *each[2:]) for i, each in enumerate(sums)]
+        own = [
+            s._replace(pairs=operands[2 * i], rows=operands[2 * i + 1]) for i, s in enumerate(sums)
+        ]
         results = _evaluated(own, visible)
 
         def backward(*grads: tf.Tensor | None) -> list[tf.Tensor]:

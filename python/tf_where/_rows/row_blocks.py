@@ -50,6 +50,7 @@ class _Blocks:
         Each result has the width and dtype of one of `likes`, and the terms are added to `totals`.
         Returns the results for all rows, with any value for one that is not scored, and the totals.
         """
+        # Row 0 is now the zeros that fill the end of the last block.
         inputs = [tf.pad(each, [[1, 0], [0, 0]]) for each in inputs]
 
         def body(index: tf.Tensor, wholes: list[tf.Tensor], totals: list[tf.Tensor]) -> Any:
@@ -79,9 +80,8 @@ def _written(whole: tf.Tensor, index: tf.Tensor, block: tf.Tensor) -> tf.Tensor:
 def _float16_scale(grad: tf.Tensor) -> tf.Tensor:
     """The factor that takes the greatest finite magnitude to `_FLOAT16_PEAK`."""
     greatest = tf.reduce_max(tf.where(tf.math.is_finite(grad), tf.abs(grad), 0.0))
-    return tf.stop_gradient(
-        _FLOAT16_PEAK / tf.maximum(greatest, _FLOAT16_PEAK / tf.float32.max * 2)
-    )
+    least = 2 * _FLOAT16_PEAK / tf.float32.max
+    return tf.stop_gradient(_FLOAT16_PEAK / tf.maximum(greatest, least))
 
 
 def summarize(
