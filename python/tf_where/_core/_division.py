@@ -25,3 +25,11 @@ def floor_divide(dividends: tf.Tensor, divisors: Size, most: int | None = None) 
         left = tf.cast(multiples - quotients * divisors, tf.float32)
         quotients += tf.cast(tf.round(left / tf.cast(divisors, tf.float32)), tf.int64)
     return quotients
+
+
+def doubled_for_each(truths: tf.Tensor) -> tf.Tensor:
+    """2 to the number of true entries, as an int32 that may be a divisor.
+
+    XLA turns `a // 2**n` into `a * 2**-n`, which for integers is 0.
+    """
+    return tf.reduce_prod(tf.where(truths, 2, 1))

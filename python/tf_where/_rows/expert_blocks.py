@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where._core import _ragged, _shapes, _tf_private
+from tf_where._core import _division, _ragged, _shapes, _tf_private
 from tf_where._core._types import Size
 from tf_where._reductions.matmul import as_operand, may_run_on_a_gpu, product, wide_dtype
 
@@ -31,7 +31,7 @@ def _block_size(rows: Size, experts: Size) -> Size:
     if _shapes.is_known([rows, experts]):
         return 2 ** sum(rows / experts >= each for each in _DOUBLINGS)
     share = tf.cast(rows, tf.float32) / tf.cast(experts, tf.float32)
-    return tf.cast(2 ** tf.reduce_sum(tf.cast(share >= _DOUBLINGS, tf.int32)), tf.int64)
+    return tf.cast(_division.doubled_for_each(share >= _DOUBLINGS), tf.int64)
 
 
 def _int32(size: Size) -> Size:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_where._core import _shapes, _tf_private
+from tf_where._core import _division, _shapes, _tf_private
 from tf_where._reductions.matmul import wide_dtype
 from tf_where._rows import late_results
 from tf_where._rows.logits import LossOptions, Summary
@@ -28,7 +28,7 @@ class _Blocks:
 
     def __init__(self, where: tf.Tensor) -> None:
         rows = tf.cast(_shapes.bound(_shapes.dim(where, 0)), tf.int32)
-        self._most = 2 ** tf.reduce_sum(tf.cast(rows >= _DOUBLINGS, tf.int32))
+        self._most = _division.doubled_for_each(rows >= _DOUBLINGS)
         self._size = size = -(-tf.maximum(rows, 1) // (self._most * _ROW_MULTIPLE)) * _ROW_MULTIPLE
         ones = tf.cast(where[:, 0], tf.int32)
         self._count = -(-tf.reduce_sum(ones) // size)
