@@ -13,7 +13,15 @@ from benchmarks.common.libraries import tw
 # Each module here is the suite of one family, and has a function `run`.
 _SUITES = [path.stem for path in Path(__file__).parent.glob("[!_]*.py")]
 # These end the workers that the others share, so they run last.
-_PRETRAINED = "embeddings", "generation", "language_models", "pretrained", "static_shapes"
+_IN_THE_HUB = (
+    "embeddings",
+    "experts",
+    "generation",
+    "language_models",
+    "pretrained",
+    "serving",
+    "static_shapes",
+)
 
 
 def _run(name: str, folder: Path, simd: str) -> None:
@@ -28,7 +36,7 @@ def _run(name: str, folder: Path, simd: str) -> None:
 
 def main() -> None:
     """The command line."""
-    suites = sorted(_SUITES, key=lambda name: (name in _PRETRAINED, name))
+    suites = sorted(_SUITES, key=lambda name: (name in _IN_THE_HUB, name))
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)}; all by default")
     parser.add_argument("--out", type=Path, default=Path("build/results"), help="the folder")
