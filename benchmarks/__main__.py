@@ -13,7 +13,7 @@ from benchmarks.common.libraries import tw
 # Each module here is the suite of one family, and has a function `run`.
 _SUITES = [path.stem for path in Path(__file__).parent.glob("[!_]*.py")]
 # These end the workers that the others share, so they run last.
-_PRETRAINED = "embeddings", "generation", "language_models", "pretrained"
+_PRETRAINED = "embeddings", "generation", "language_models", "pretrained", "serving"
 
 
 def _run(name: str, folder: Path, simd: str) -> None:

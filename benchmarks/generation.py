@@ -43,7 +43,8 @@ _WORKLOADS = dict(zip(hub.LANGUAGE_MODELS, ([_SHORT, _LONG, _FOUR], [_SHORT, _FO
 
 
 @functools.cache
-def _model(rival: str, folder: Path) -> Any:
+def load(rival: str, folder: Path) -> Any:
+    """A rival's model, once in each process."""
     if rival.startswith(_PEER):
         os.environ["CT2_PACKED_GEMM"] = "1"  # It chooses MKL or oneDNN by the CPU.
         settings = {"intra_threads": len(os.sched_getaffinity(0))}
@@ -84,21 +85,21 @@ def _in_ctranslate2(generator: Any, folder: Path) -> Generate:
     return generate
 
 
-def _converted(folder: Path) -> Path:
+def converted(folder: Path) -> Path:
     """The model in CTranslate2's format. Converting needs PyTorch, so no rival does it."""
-    converted = ROOT / "build/ctranslate2" / folder.name
-    if not converted.exists():
-        partial = converted.with_suffix(".partial")
+    result = ROOT / "build/ctranslate2" / folder.name
+    if not result.exists():
+        partial = result.with_suffix(".partial")
         options = ["--model", str(folder), "--output_dir", str(partial), "--force"]
         script = Path(workers.python).with_name("ct2-transformers-converter")
         subprocess.run([workers.python, script, *options], check=True)
-        partial.rename(converted)
-    return converted
+        partial.rename(result)
+    return result
 
 
 @functools.cache
 def _generator(rival: str, folder: Path) -> Generate:
-    model = _model(rival, folder)
+    model = load(rival, folder)
     if rival.startswith(_PEER):
         return _in_ctranslate2(model, folder)
     return _in_keras(model, rival == _XLA)
@@ -112,13 +113,13 @@ def _start(rival: str, folder: Path, prompts: np.ndarray) -> dict[str, float]:
     """The seconds of each stage up to the first token, in a new process."""
     stages = {"imports and loading": seconds(lambda: _generator(rival, folder))}
     if rival.startswith(OURS):
-        stages["`fuse`"] = seconds(lambda: tw.keras.fuse(_model(rival, folder)))
+        stages["`fuse`"] = seconds(lambda: tw.keras.fuse(load(rival, folder)))
     return stages | {_CALL: seconds(_build(rival, folder, _SHORT, prompts, 1))}
 
 
 def _step_bytes(folder: Path) -> list[int]:
     """A step reads all weights but the table of positions."""
-    read = (each for each in _model(OURS, folder).weights if "position" not in each.path)
+    read = (each for each in load(OURS, folder).weights if "position" not in each.path)
     return [4 * int(np.prod(each.shape)) for each in read]
 
 
@@ -141,10 +142,10 @@ def _race(name: str) -> tuple[Times, Times, Times]:
     """The ms of each later token and of the first, by workload; the seconds to start, by rival."""
     folders = dict.fromkeys([OURS, _HALF, _STOCK, _XLA], hub.download(name))
     if torch:
-        folders |= dict.fromkeys([_PEER, _INT8], _converted(folders[OURS]))
+        folders |= dict.fromkeys([_PEER, _INT8], converted(folders[OURS]))
     prompts = {work: hub.text(name, np.ones(work[:2], bool)) for work in _WORKLOADS[name]}
     # So that the rival that comes first does not pay alone for reading files from the disk.
-    workers.run_once(lambda: bool(_model(OURS, folders[OURS])))
+    workers.run_once(lambda: bool(load(OURS, folders[OURS])))
     starts: Times = {}
     for rival, folder in folders.items():
         start = time.perf_counter()
@@ -220,7 +221,9 @@ def run(_folder: Path) -> report.Results:
         report.section("The first token of a later call, in ms", first, apart=[_INT8]),
         "## From the start of a process to its first token, in seconds",
         f"Measured once, on {_SHORT}, with the files in the system's cache. Keras traces in "
-        f"{_CALL}, and again for each new shape. {_PEER}'s model was converted before.",
+        f"{_CALL}; stock does so again for each new shape. The sampler here counts its steps in a "
+        "`run_loop` of its own, which makes us trace the blocks twice: [Serving](serving.md) has "
+        f"the start with a plain sampler. {_PEER}'s model was converted before.",
         report.figures(starts, "model and rival"),
     ]
     return report.Results("Generation", page, targets)

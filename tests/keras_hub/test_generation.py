@@ -1,5 +1,8 @@
 """`generate()` after `fuse` gives the stock tokens. `make test-keras-hub` runs these."""
 
+import re
+from pathlib import Path
+
 import keras_hub
 import numpy as np
 import pytest
@@ -10,6 +13,8 @@ import tf_where as tw
 from tests.keras import compare
 from tests.keras_hub import families
 from tf_where._rows import native
+from tf_where.keras._families.table import FAMILIES
+from tf_where.keras._generation import decoding
 
 pytestmark = pytest.mark.cpu
 
@@ -30,6 +35,17 @@ SAMPLERS = {
     "top_k": lambda: samplers.TopKSampler(4, seed=1),
     "top_p": lambda: samplers.TopPSampler(0.9, seed=1, temperature=2),
 }
+
+
+@pytest.fixture(autouse=True)
+def nan_in_unwritten_slots(monkeypatch):
+    """New memory is mostly zeros, which would hide a read of it."""
+
+    def poisoned(sides, dtype):
+        return empty(sides, dtype) * np.nan
+
+    empty = decoding.empty
+    monkeypatch.setattr(decoding, "empty", poisoned)
 
 
 def model_of(family, **changes):
@@ -80,6 +96,15 @@ def check(model, *args, is_ours=True, **options):
     return report
 
 
+def test_the_docs_list_the_families_that_are_tested():
+    text = (Path(__file__).parents[2] / "docs/generation.md").read_text()
+    rows = re.findall(r"^\| keras-hub's (.*?) \|", text, re.MULTILINE)
+    assert {name for row in rows for name in row.split(", ")} == set(COVERED)
+    known = families.FAMILIES | families.GENERATING
+    assert {"".join(known[each]) for each in COVERED} == set(FAMILIES)
+
+
+@pytest.mark.filterwarnings("error:tf_where")
 @pytest.mark.parametrize("family", COVERED)
 def test_each_family_with_any_padding_and_stop_tokens(family):
     # In a graph, keras-hub's Qwen cannot generate with a window.
@@ -95,7 +120,53 @@ def test_each_family_with_any_padding_and_stop_tokens(family):
 @pytest.mark.parametrize("sampler", [*SAMPLERS][1:])
 @pytest.mark.parametrize("family", ["Llama", "T5"])
 def test_each_sampler(family, sampler):
-    check(model_of(family), sampler, stops=(3, 7, 11, 20))
+    # The second call goes on with the seed that the first has left.
+    check(model_of(family), sampler, (RIGHT, ODD), stops=(3, 7, 11, 20))
+
+
+@pytest.mark.parametrize(("family", "sampler"), [("Bloom", "beam"), ("GPT-NeoX", "contrastive")])
+def test_beams_with_a_bias_or_a_prompt_that_differs(family, sampler):
+    check(model_of(family), sampler, (RIGHT, ODD))
+
+
+def test_beam_search_reorders_no_keys():
+    class Watched(samplers.BeamSampler):
+        def run_loop(self, *args, loop_vars, **options):
+            carried.extend(tf.nest.flatten(loop_vars))
+            return super().run_loop(*args, loop_vars=loop_vars, **options)
+
+    model, carried = model_of("Llama"), []
+    tw.keras.fuse(model)
+    generated(model, Watched)
+    assert max(each.shape.rank for each in carried) == 2
+
+
+def test_one_trace_serves_every_size_and_stop_token():
+    model = model_of("GPT-2")
+    calls = [(slice(4), 8, 3), (slice(1), 5, 7), (slice(1, 3), 7, 11)]
+
+    def results(**options):
+        model.compile(sampler=SAMPLERS["top_k"](), **options)
+        for rows, length, stop in calls:
+            inputs = {name: each[rows, :length] for name, each in prompt(model).items()}
+            result = model.generate(inputs, stop_token_ids=[stop])
+            yield np.where(result["padding_mask"], result["token_ids"], -1).tolist()
+
+    wanted = list(results(run_eagerly=True))
+    tw.keras.fuse(model)
+    assert list(results(jit_compile=False)) == wanted
+    assert len(traces_of(model)) == 1
+    assert ops_of(model).count(compare.ATTENTION) == model.backbone.num_layers
+
+
+def test_a_stop_token_that_fills_the_padding_ends_the_loop_as_in_keras_hub():
+    model = model_of("GPT-2")
+    masks = [np.arange(8) < np.array([[2], [5], [3], [last]]) for last in (4, 8)]
+    (free,) = generated(model, run_eagerly=True)
+    arguments = model, "top_k", masks, (0, int(free[0, 3]))
+    wanted = generated(*arguments, run_eagerly=True)
+    tw.keras.fuse(model)
+    np.testing.assert_array_equal(generated(*arguments, run_eagerly=True), wanted)
 
 
 @pytest.mark.parametrize(
@@ -106,14 +177,16 @@ def test_under_xla_and_eagerly(family, sampler, option):
     check(model_of(family), sampler, (RIGHT, ODD), **{option: True})
 
 
-@pytest.mark.parametrize("family", ["GPT-2", "Mistral"])
-def test_a_cache_of_several_tiles_of_keys(family):
+@pytest.mark.parametrize(
+    ("family", "sampler"), [("GPT-2", "greedy"), ("Mistral", "greedy"), ("Mistral", "beam")]
+)
+def test_a_cache_of_several_tiles_of_keys(family, sampler):
     model = model_of(
         family, **{"max_sequence_length": 140} if family == "GPT-2" else {"sliding_window": 70}
     )
     mask = np.arange(140) < np.array([[60], [67], [131]])
     inputs = {"token_ids": np.resize(IDS, mask.shape) * mask, "padding_mask": mask}
-    model.compile(sampler="greedy", jit_compile=False)
+    model.compile(sampler=SAMPLERS[sampler](), jit_compile=False)
     wanted = model.generate(inputs, stop_token_ids=None)["token_ids"]
     tw.keras.fuse(model)
     np.testing.assert_array_equal(model.generate(inputs, stop_token_ids=None)["token_ids"], wanted)
@@ -198,6 +271,10 @@ class OwnLoop(samplers.GreedySampler):
 @pytest.mark.parametrize(("sampler", "is_ours"), [(Lowest, True), (OwnLoop, False)])
 def test_a_sampler_of_ones_own(sampler, is_ours):
     check(model_of("GPT-2"), sampler, stops=(3, 7, 11, 20), is_ours=is_ours)
+
+
+def test_a_sampler_of_ones_own_with_a_prompt_that_is_kept():
+    check(model_of("Gemma 3"), Lowest, (RIGHT, ODD))
 
 
 def test_another_family_generates_as_before():
@@ -298,19 +375,24 @@ def test_a_users_own_cache(jit):
 
 
 def test_only_the_tokens_that_exist_are_multiplied(monkeypatch):
-    model, counts = model_of("Llama"), {"head": 0, "block": 0}
+    model, counts = model_of("Llama"), {"head": [], "block": []}
     (free,) = generated(model)
     tw.keras.fuse(model)
 
     def counting(inputs, kernel, *args, where, **options):
         name = {(40, 8): "head", (8, 40): "head", (16, 8): "block"}.get(tuple(kernel.shape))
         if name:
-            counts[name] += int(np.prod(inputs.shape[:-1]) if where is None else np.sum(where))
+            counts[name].append(np.prod(inputs.shape[:-1]) if where is None else np.sum(where))
         return dense(inputs, kernel, *args, where=where, **options)
 
     dense = native.dense._native
     monkeypatch.setattr(native.dense, "_native", counting)
     (found,) = generated(model, stops=(int(free[0, 3]),), run_eagerly=True)
     # The last token of a row is read by nothing.
-    assert counts == {"head": ((found >= 0) & ~RIGHT).sum(), "block": 2 * ((found >= 0).sum() - 4)}
+    added = ((found >= 0) & ~RIGHT).sum(1)
+    assert sum(counts["head"]) == added.sum()
+    assert sum(counts["block"]) == 2 * ((found >= 0).sum(1) - 1)[added > 0].sum()
+    # All prompts are in the first pass, and each later one has a token of each row that goes on.
+    assert counts["block"][0] == RIGHT[added > 0].sum()
+    assert len(counts["head"]) == added.max()
     assert (found < 0).any()

@@ -5,5 +5,6 @@ Importing it also lets Keras load a functional model that calls the package's fu
 
 from tf_where.keras import _symbolic  # noqa: F401
 from tf_where.keras._fuse import fuse, unfuse
+from tf_where.keras._generation.stream import Stream
 
-__all__ = ["fuse", "unfuse"]
+__all__ = ["Stream", "fuse", "unfuse"]

@@ -59,6 +59,11 @@ def has(layer: keras.Layer, name: str) -> bool:
     return isinstance(vars(layer).get(name), _Patch)
 
 
+def has_any(layer: keras.Layer) -> bool:
+    """Whether any method of the layer is overridden by us."""
+    return any(has(layer, name) for name in vars(layer))
+
+
 def _users(layer: keras.Layer, name: str) -> object:
     """What someone else has set on the instance, below our patches."""
     found = vars(layer).get(name)

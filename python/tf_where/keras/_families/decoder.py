@@ -69,6 +69,11 @@ class Decoder:
         """Further entries of the result, or None if these inputs need keras-hub's own code."""
         return {}
 
+    def end_tokens(self, tokenizer: Any) -> list[int]:
+        """What `generate` stops at by default."""
+        names = "end_token_id", "end_token2_id"
+        return [getattr(tokenizer, each) for each in names if hasattr(tokenizer, each)]
+
     def encode(self, ids: tf.Tensor, mask: tf.Tensor) -> list[Pair]:
         """For each block, the keys and values of the encoder's states."""
         return []

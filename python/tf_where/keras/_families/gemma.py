@@ -93,6 +93,9 @@ class _Gemma3(_Gemma):
         is_text = self.backbone.text_only_model or not _has_some(inputs.get("images"))
         return {"images": inputs.get("images")} if is_text else None
 
+    def end_tokens(self, tokenizer: Any) -> list[int]:
+        return [tokenizer.end_token_id, tokenizer.token_to_id("<end_of_turn>")]
+
 
 class _Gemma4(_Gemma):
     keeps_prompt = True
@@ -124,6 +127,9 @@ class _Gemma4(_Gemma):
     def extras(self, inputs: dict[str, Any]) -> dict[str, Any] | None:
         has_media = any(_has_some(inputs.get(name)) for name in ("pixel_values", "audio_mel"))
         return None if has_media and not self.backbone.text_only_model else {}
+
+    def end_tokens(self, tokenizer: Any) -> list[int]:
+        return [tokenizer.end_token_id, tokenizer.token_to_id("<turn|>")]
 
 
 def _window_of_block(block: keras.Layer) -> int | None:

@@ -1,5 +1,7 @@
 """Phi3, whose rotary embedding may have a second set of frequencies for long sequences."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -32,6 +34,10 @@ class _Phi3(Decoder):
         )
         cos, sin = (tf.where(is_long[:, None, None], *x) for x in zip(long, short, strict=True))
         return cos, sin
+
+    def end_tokens(self, tokenizer: Any) -> list[int]:
+        end_of_turn = tokenizer.token_to_id("<|end|>")
+        return [tokenizer.end_token_id, *([end_of_turn] if end_of_turn else [])]
 
 
 PHI3 = Family("Phi3CausalLM", causal("Phi3Decoder"), by_method("Phi3Attention"), _Phi3)
