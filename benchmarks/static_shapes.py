@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,22 +100,20 @@ def _megabytes(spec: _Model, rival: str) -> float:
     return float(tf.config.experimental.get_memory_info(device)["peak"] / 1e6)
 
 
+def _traces(spec: _Model, fuses: bool) -> int:
+    task, data = spec.task(fuses), spec.data(True, _EPOCH * spec.batch - 3)
+    step = task.train_step = mock.Mock(wraps=task.train_step)
+    _on_stock_ops(task.fit, *data, spec.batch, verbose=0)
+    return step.call_count
+
+
 def _epoch(spec: _Model, fuses: bool) -> dict[str, float]:
-    """What one epoch with a short last batch costs before it runs."""
-    task, sizer = spec.task(fuses), importlib.import_module("tf_where._padding.sizing").Sizer
-    data = spec.data(True, _EPOCH * spec.batch - 3)
-    shapes, choose = set(), sizer.__call__
-
-    def noted(self: Any, *tables: np.ndarray) -> Any:
-        found = choose(self, *tables)
-        shapes.add((*(each.shape for each in tables), *map(len, found)))
-        return found
-
-    traces = task.train_step = mock.Mock(wraps=task.train_step)
-    with mock.patch.object(sizer, "__call__", noted):
-        weights = data[2] if spec.is_causal else None
-        _on_stock_ops(task.fit, *data[:2], spec.batch, verbose=0, sample_weight=weights)
-    return {"compilations": len(shapes) or traces.call_count, "traces": traces.call_count}
+    """For one with a short last batch. XLA writes a file for each step that it compiles."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = functools.partial(_traces, spec, fuses)
+        traces = workers.run_once(run, XLA_FLAGS=f"--xla_dump_to={folder}")
+        steps = list(Path(folder).glob("*one_step_on_data*before_optimizations.txt"))
+    return {"compilations": len(steps), "traces": traces}
 
 
 # On a CPU, a step of a GPU's model would take minutes.
@@ -136,7 +135,7 @@ def run(_folder: Path) -> report.Results:
         gpu = workers.run(XLA, _gpu)
         specs = _FOR_A_GPU if gpu else _FOR_A_CPU
         padded, full = ({str(x): _race(x, each) for x in specs} for each in (True, False))
-        counts = {name: workers.run(name, _epoch, _TINY, name == OURS) for name in (OURS, XLA)}
+        counts = {name: _epoch(_TINY, name == OURS) for name in (OURS, XLA)}
         workers.close()
         peaks = {
             str(spec): {

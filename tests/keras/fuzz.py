@@ -1,8 +1,10 @@
 """Random models, heads, losses and metrics, fused against stock.
 
-`python -m tests.keras.fuzz FIRST COUNT` runs a range of seeds.
+`python -m tests.keras.fuzz FIRST COUNT` runs a range of seeds. Each fourth is compiled on stock ops,
+as it would be on a GPU.
 """
 
+import contextlib
 import sys
 import warnings
 
@@ -97,7 +99,9 @@ def check(seed):
     place, metric = rng.choice(["metrics", *["weighted_metrics"] * 3]), metrics[rng.integers(3)]
     options = {"loss": loss, str(place): [metric], "jit_compile": bool(rng.random() < 0.2)}
     wanted = jobs.trained(model, data, 2, **options)
-    with warnings.catch_warnings():
+    on_stock_ops = seed % 4 == 3
+    options["jit_compile"] |= on_stock_ops
+    with warnings.catch_warnings(), tw.portable() if on_stock_ops else contextlib.nullcontext():
         warnings.filterwarnings("error", "tf_where")
         warnings.filterwarnings("ignore", "tf_where: the padding of")
         report = tw.keras.fuse(model, skip_padding=bool(rng.random() < 0.8))

@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import tf_where as tw
+from tests import processes
 from tests.keras import bins, compare, jobs
 from tests.keras.bins import TOKENS, VALID
 from tests.keras.test_heads import effects_of
@@ -117,6 +118,26 @@ def test_an_epoch_compiles_few_sizes_and_is_traced_as_stocks(steps):
     assert len(seen) == 12
     assert len(set(seen)) <= 4
     assert np.mean([rows for _, rows in seen]) < 8
+
+
+def test_xla_compiles_for_a_number_of_rows_and_not_for_their_contents(tmp_path):
+    code = """
+        import tf_where as tw
+        from tests.keras.test_static_shapes import TOKENS, compiled, tagger
+        with tw.portable():
+            tw.keras.fuse(model := tagger(), skip_padding=True)
+            run = compiled(model)
+            for tokens in TOKENS, TOKENS[::-1], TOKENS + 1 > 0, TOKENS[:, ::-1]:
+                run(tokens.astype("int32"))
+    """
+    processes.run_code(code, is_fresh=True, XLA_FLAGS=f"--xla_dump_to={tmp_path}")
+    assert len(list(tmp_path.glob("*lambda*before_optimizations.txt"))) == 2
+
+
+@pytest.mark.cpu
+def test_a_strategy_with_one_replica_compiles_and_packs():
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():
+        assert bins.check_job(tagger(), TOKENS, LABELS, VALID, VALID, **LOSS) <= 5
 
 
 def test_a_nan_stays_in_its_sequence():
