@@ -1,7 +1,7 @@
 """Random models, heads, losses and metrics, fused against stock.
 
-`python -m tests.keras.fuzz FIRST COUNT` runs a range of seeds. Each fourth is compiled on stock ops,
-as it would be on a GPU.
+`python -m tests.keras.fuzz FIRST COUNT` runs a range of seeds. Each fourth is compiled on stock
+ops, as it would be on a GPU.
 """
 
 import contextlib

@@ -82,6 +82,14 @@ def test_mixed_precision(policy):
     assert bins.check_job(tagger(), TOKENS, LABELS, VALID, VALID, 0.06, loss=LOSS["loss"]) <= 5
 
 
+def test_a_metric_that_normalizes_its_labels_does_not_stop_the_packing():
+    labels, options = (
+        np.eye(3, dtype=np.float32)[LABELS],
+        {"weighted_metrics": ["cosine_similarity"]},
+    )
+    assert bins.check_job(tagger(), TOKENS, labels, VALID, VALID, loss="mse", **options) <= 5
+
+
 def test_a_loss_that_reads_the_padding_gets_every_row():
     with pytest.warns(RuntimeWarning, match="is read by its"):
         assert bins.check_job(tagger(), TOKENS, LABELS, None, VALID, **LOSS) == len(TOKENS)

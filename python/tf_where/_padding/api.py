@@ -60,7 +60,7 @@ class Skipping:
         self.mode, self.facts, self.has_loss = mode, Facts(), False
         self.heads = heads.Heads(self.facts, mode.has_bins or _tf_private.is_tracing_for_xla())
         self._start, self._readers = _tf_private.number_now(), Readers()
-        self._zeros, self._packing = Zeros(self.facts), Packing(self.facts)
+        self._zeros, self._packing = Zeros(self.facts, self._may_mask), Packing(self.facts)
         self._feeds = feeding.Feeds(self.facts.graph)
         self._sequence = OneSequence(self.facts, self._packing) if mode is Mode.SEQUENCE else None
         # The outputs as that sequence has them, from which the loss goes on.
@@ -167,6 +167,11 @@ class Skipping:
             return arrangement is not None and layouts.can_pack(step, arrangement)
 
         return {step for step, demand in plan.of_step.items() if demand and skips(step)}
+
+    def _may_mask(self, tensor: tf.Tensor) -> bool:
+        """A float, such as a normalized label, is not worth keeping a batch from being packed."""
+        is_free = self.mode is not Mode.COMPILED_BINS or not tensor.dtype.is_floating
+        return is_free or feeding.can_run_ahead(tensor)
 
     def _arrangement(self) -> Arrangement | None:
         """For one call."""

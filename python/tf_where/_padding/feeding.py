@@ -48,6 +48,13 @@ def _obstacle(op: tf.Operation) -> str | None:
     )
 
 
+def can_run_ahead(tensor: tf.Tensor) -> bool:
+    """Whether a tensor of a compiled function can be computed before the call."""
+    return not any(
+        _obstacle(op) for op in _subgraphs.in_order([tensor]) if op.type != "Placeholder"
+    )
+
+
 class Feeds:
     """The vectors of rows that one compiled function takes, beside its own arguments."""
 

@@ -1,6 +1,6 @@
 """Finds the tokens at which a tensor is known to be zero, and so hides what it multiplies."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +56,9 @@ def _joined(outer: Carried, inner: Carried) -> Carried:
 class Zeros:
     """Follows zeros back through a graph, to the masks that cause them."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self, facts: Facts, may_serve: Callable[[tf.Tensor], bool]) -> None:
+        """`may_serve` says whether the zeros of a tensor of the data may be taken for a mask."""
+        self._facts, self._may_serve = facts, may_serve
         self._found: dict[Factor, Factors] = {}
 
     def factors(self, tensor: tf.Tensor, axis: int, is_negated: bool = False) -> Factors:
@@ -66,7 +67,8 @@ class Zeros:
         if key not in self._found:
             found = self._behind(self._facts.step(tensor.op), axis, is_negated)
             is_mask = self._facts.depends(tensor) == Depends.DATA and tensor.dtype != tf.string
-            if not found and is_mask and axis > 0 and tensor.shape[axis] != 1:
+            is_mask &= axis > 0
+            if not found and is_mask and tensor.shape[axis] != 1 and self._may_serve(tensor):
                 found = frozenset([key._replace(name=self._facts.original(tensor).name)])
             self._found[key] = found
         return self._found[key]
