@@ -228,8 +228,8 @@ def run(_folder: Path) -> report.Results:
         f"The mean of {_STEPS}, after a prompt of {_SHORT}.",
         table("token"),
         "## The first token of a turn, in ms",
-        f"The turn adds {_TURN} tokens to {_HISTORY} that a `Stream` has seen, and that {_PEER} has "
-        "as its `static_prompt`. `all` is our `generate()` on the whole history.",
+        f"The turn adds {_TURN} tokens to {_HISTORY} that a `Stream` has seen, and that {_PEER} "
+        "has as its `static_prompt`. `all` is our `generate()` on the whole history.",
         table("turn"),
         f"## {_BEAMS} beams, in ms",
         f"{_NEW} steps after a prompt of {_SHORT}, with a `max_length` of {_BEAM_LENGTH}.",

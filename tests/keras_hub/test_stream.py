@@ -154,6 +154,8 @@ def test_a_seed_gives_the_tokens_of_generate(model, monkeypatch):
     assert streamed(stream, HISTORY, 6, sampler="greedy") == greedy
     model.sampler = sampler()
     assert streamed(stream, HISTORY, 6) == wanted
+    model.sampler.temperature = 1e-4
+    assert streamed(stream, HISTORY, 6) == greedy
 
 
 def test_the_history_may_be_an_array_or_a_tensor(model):

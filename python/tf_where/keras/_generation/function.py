@@ -1,6 +1,5 @@
 """The function behind `generate`, which has one trace for all sizes."""
 
-import contextlib
 import inspect
 from collections.abc import Hashable
 from typing import Any
@@ -10,22 +9,10 @@ import tensorflow as tf
 
 from tf_where._attention import api as attention
 from tf_where._core import _tf_private
-from tf_where.keras._generation import step
+from tf_where.keras._generation import samplers, step
+from tf_where.keras._generation.one_thread import on_one_thread
 from tf_where.keras._generation.passes import NotOnTheKernelError
 from tf_where.keras._generation.request import input_names
-
-
-def on_one_thread() -> contextlib.AbstractContextManager[None]:
-    """For tracing and calling a function whose ops all run in the caller's thread.
-
-    A step is a chain of short ops, which lose time when they change threads. Each kernel still
-    shares its work among all cores. Such an executor cannot run a loop that was traced for another.
-    """
-    if not _tf_private.is_eager_on_a_lone_cpu():
-        return contextlib.nullcontext()
-    scope: contextlib.AbstractContextManager[None]
-    scope = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-    return scope
 
 
 class AnySize:
@@ -35,7 +22,7 @@ class AnySize:
         self._function, self._decoder = function, step.decoder_of(task)
         self._signature = inspect.signature(function.python_function)
         self._most = step.most_positions(task) or tf.int32.max
-        # By the types of the inputs and the number of stop tokens. None where tracing failed.
+        # By the sampler, and the types of the inputs and stop tokens. None where tracing failed.
         self._traces: dict[Hashable, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
@@ -44,9 +31,13 @@ class AnySize:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = self._signature.bind(*args, **kwargs)
         given.apply_defaults()
-        is_usual = _tf_private.is_eager_on_a_lone_cpu() and attention.runs_native(tf.float32)
-        result = self._run(*given.args) if is_usual else None
+        result = self._run(*given.args) if self._is_usual() else None
         return self._function(*args, **kwargs) if result is None else result
+
+    def _is_usual(self) -> bool:
+        is_traced = _tf_private.is_eager_on_a_lone_cpu() and not tf.config.functions_run_eagerly()
+        is_hubs = samplers.chooses_as_hub_does(self._decoder.task.sampler)
+        return is_traced and is_hubs and attention.runs_native(tf.float32)
 
     def _run(self, inputs: dict[str, Any], stops: Any) -> dict[str, Any] | None:
         """None for a call that needs a trace of its own, if only for the error."""
@@ -55,7 +46,8 @@ class AnySize:
         if not fits or (extras := self._decoder.extras(inputs)) is None:
             return None
         stops = None if stops is None else [tf.convert_to_tensor(each) for each in stops]
-        key = tuple(x is None or x.dtype for x in tf.nest.flatten([tensors, stops]))
+        dtypes = (x is None or x.dtype for x in tf.nest.flatten([tensors, stops]))
+        key = self._decoder.task.sampler, *dtypes
         with on_one_thread():
             if key not in self._traces:
                 self._traces[key] = self._trace([tensors, stops])

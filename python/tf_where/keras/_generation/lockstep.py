@@ -111,8 +111,7 @@ class Lockstep:
         hidden = tf.pad(self._hidden, [[0, 0], [0, r.length - self._prompt_slots], [0, 0]])
         hidden.set_shape([*r.ids.shape, None])
         loop = type(sampler).__call__
-        is_hubs = type(sampler).__module__.startswith("keras_hub.")
-        if not (is_hubs and samplers.chooses_as_hub_does(sampler)):
+        if not samplers.is_hubs_own(sampler):
             loop = _tf_private.with_callers_autograph(loop)
         return loop(
             _Carrying(sampler, self._cache) if _tf_private.is_tracing_for_xla() else sampler,

@@ -1,13 +1,20 @@
 """What generation knows about keras-hub's samplers."""
 
+import functools
 import types
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+from tf_where.keras._generation.one_thread import on_one_thread
 
 # For each loop that goes token by token: the setting that says how many rows it makes of each.
 _WIDTHS = {"Sampler": None, "BeamSampler": "num_beams", "ContrastiveSampler": "k"}
+
+# A server may get a new temperature with each request, and each takes a small trace.
+_MOST_TRACES = 64
 
 
 def _is_hubs(sampler: Any, *methods: str) -> bool:
@@ -36,6 +43,11 @@ def chooses_as_hub_does(sampler: Any) -> bool:
     return _is_hubs(sampler, "get_next_token", "compute_probabilities")
 
 
+def is_hubs_own(sampler: Any) -> bool:
+    """Whether the sampler is of no subclass, and `chooses_as_hub_does`."""
+    return type(sampler).__module__.startswith("keras_hub.") and chooses_as_hub_does(sampler)
+
+
 def frees_rows(sampler: Any) -> bool:
     """Whether nothing can tell if the rows of a batch are at the same position."""
     is_plain = picks_from_one_step(sampler) and chooses_as_hub_does(sampler)
@@ -56,6 +68,32 @@ class _Seed(keras.random.SeedGenerator):
 
     def next(self, ordered: bool = True) -> tf.Tensor:
         return self._value
+
+
+@functools.lru_cache(_MOST_TRACES)
+def _traced(kind: type, settings: tuple[tuple[str, Any], ...]) -> Any:
+    """The choice of any sampler with these settings, from logits and a seed."""
+
+    def choose(logits: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
+        sampler: Any = object.__new__(kind)
+        vars(sampler).update(settings, seed_generator=_Seed(seed))
+        return sampler.get_next_token(sampler.compute_probabilities(logits))
+
+    return tf.function(choose, autograph=False)
+
+
+def choose(sampler: Any, logits: tf.Tensor) -> int:
+    """The token for one row, now. keras-hub's own samplers run as a trace, which is faster."""
+    settings = {name: each for name, each in vars(sampler).items() if "seed" not in name}
+    is_plain = all(isinstance(each, int | float | None) for each in settings.values())
+    if is_plain and is_hubs_own(sampler):
+        generator = getattr(sampler, "seed_generator", None)
+        seed = None if generator is None else generator.next()
+        with on_one_thread():
+            token = _traced(type(sampler), tuple(settings.items()))(logits, seed)
+    else:
+        token = sampler.get_next_token(sampler.compute_probabilities(logits))
+    return int(np.asarray(token).item())
 
 
 def _seed_after(generator: keras.random.SeedGenerator, draws: tf.Tensor) -> tf.Tensor:

@@ -140,8 +140,7 @@ class Stream:
     ) -> Iterator[int]:
         prompt_end = len(history) - 1
         for _ in range(count):
-            probabilities = sampler.compute_probabilities(self._logits(history, prompt_end))
-            token = np.asarray(sampler.get_next_token(probabilities)).item()
+            token = samplers.choose(sampler, self._logits(history, prompt_end))
             yield token
             if token in stops:
                 return

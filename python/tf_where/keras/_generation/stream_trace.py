@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NoReturn
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_where._core._op_types import named
@@ -13,7 +14,7 @@ from tf_where._core._subgraphs import ancestors
 from tf_where.keras import _patches, _self_check, _table
 from tf_where.keras._generation import step
 from tf_where.keras._generation.decoding import Decoding, Tokens, empty
-from tf_where.keras._generation.function import on_one_thread
+from tf_where.keras._generation.one_thread import on_one_thread
 from tf_where.keras._generation.passes import Kept, Make, NotOnTheKernelError
 
 # The model's attribute that holds its trace.
@@ -80,35 +81,38 @@ class Trace:
         self._decoder, self._dtype = step.decoder_of(model), tf.as_dtype(model.compute_dtype)
         self.prompt_differs = self._decoder.prompt_differs
         self._shapes: list[tf.TensorShape] = []
-        cache = [tf.TensorSpec([None] * 3, self._dtype)] * (2 * len(self._decoder.blocks))
-        specs = tf.TensorSpec([None], tf.int32), tf.TensorSpec([3], tf.int32), *cache
+        specs = tf.TensorSpec([None], tf.int32), tf.TensorSpec([], tf.variant)
         try:
             with on_one_thread():
                 self._run = tf.function(self._logits, autograph=False).get_concrete_function(*specs)
         except NotOnTheKernelError:
             refuse("one of its attention layers does not run on the kernel")
 
-    def _logits(self, ids: tf.Tensor, numbers: tf.Tensor, *cache: tf.Tensor) -> tf.Tensor:
-        start, prompt_end, length = tf.unstack(numbers)
-        positions = start + tf.range(tf.size(ids))[None]
-        tokens = Tokens(ids[None], positions, None, positions < prompt_end, positions, start[None])
-        decoding = Decoding(self._decoder, self.prepared, 1, length, length + 1)
-        hidden, written = decoding.hidden(tokens, list(cache))
+    def _logits(self, numbers: tf.Tensor, bundle: tf.Tensor) -> tf.Tensor:
+        count = 2 * len(self._decoder.blocks)
+        cache = tf.raw_ops.OptionalGetValue(
+            optional=bundle, output_types=[self._dtype] * count, output_shapes=[[None] * 3] * count
+        )
+        start, prompt_end, ids = numbers[0], numbers[1], numbers[None, 2:]
+        positions, slots = start + tf.range(tf.size(ids))[None], tf.shape(cache[0])[0]
+        tokens = Tokens(ids, positions, None, positions < prompt_end, positions, start[None])
+        decoding = Decoding(self._decoder, self.prepared, 1, slots - 1, slots)
+        hidden, written = decoding.hidden(tokens, cache)
         self._shapes = [each.shape[1:] for each in written]
         return decoding.logits(hidden[:, -1])
 
-    def new_cache(self, length: int) -> list[tf.Tensor]:
-        """One for so many tokens."""
-        return [empty([length + 1, *each], self._dtype) for each in self._shapes]
+    def new_cache(self, length: int) -> tf.Tensor:
+        """One for so many tokens. It is a single tensor, as each argument slows a call."""
+        cache = [empty([length + 1, *each], self._dtype) for each in self._shapes]
+        return tf.raw_ops.OptionalFromValue(components=cache)
 
-    def logits(self, ids: Any, start: int, prompt_end: int, cache: list[tf.Tensor]) -> tf.Tensor:
+    def logits(self, ids: np.ndarray, start: int, prompt_end: int, cache: tf.Tensor) -> tf.Tensor:
         """Writes the tokens from `start` on to the cache, and returns the logits after them.
 
         Those before `prompt_end` are computed as keras-hub computes a prompt.
         """
-        numbers = tf.constant([start, prompt_end, cache[0].shape[0] - 1])
         with on_one_thread():
-            return self._run(tf.constant(ids, tf.int32), numbers, *cache)
+            return self._run(tf.constant(np.append([start, prompt_end], ids), tf.int32), cache)
 
 
 def trace_of(model: keras.Model) -> Trace:
