@@ -46,7 +46,9 @@ _BATCHED = named("""
     TfWhere>MaskedAttention TfWhere>Unique UpperBound
 """)
 # The first input has rows along its last axis, and a mask of them may follow.
-_ON_ROWS = named("TfWhere>Dense TfWhere>LinearCrossEntropy TfWhere>Norm")
+_ON_ROWS = named("TfWhere>Dense TfWhere>LinearCrossEntropy TfWhere>Norm TfWhere>RoutedDense")
+# The last input has an integer for each of those rows.
+_WITH_INTEGERS = named("TfWhere>LinearCrossEntropy TfWhere>RoutedDense")
 # Which input has a batch of images.
 _ON_IMAGES = dict.fromkeys(
     named("""
@@ -82,8 +84,8 @@ def _axes(op: tf.Operation, index: int, rank: int) -> Any:
         return range(-_ALONG_THE_LAST[op.type], 0)
     if op.type in _ON_ROWS and index <= op.get_attr("num_masks"):
         return [] if index else [-1]
-    if op.type == "TfWhere>LinearCrossEntropy" and index == len(op.inputs) - 1:
-        return []  # The labels.
+    if op.type in _WITH_INTEGERS and index == len(op.inputs) - 1:
+        return []
     if op.type in _BATCHED or _ON_IMAGES.get(op.type) == index:
         return range(1, rank)
     if op.type.startswith("FusedBatchNorm") and "Grad" not in op.type:

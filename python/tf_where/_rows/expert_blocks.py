@@ -18,34 +18,42 @@ from tf_where._reductions.matmul import as_operand, may_run_on_a_gpu, product, w
 _DOUBLINGS = [4.0**power / 8 for power in range(12)]
 
 
+def _int32(size: Size) -> Size:
+    """TFLite divides no int64."""
+    return size if isinstance(size, int) else tf.cast(size, tf.int32)
+
+
 def _bound(tensor: tf.Tensor, axis: int) -> Size:
-    """The most that a size can be, and at least 1. XLA knows it while it compiles."""
-    return _shapes.at_least_one(_shapes.bound(_shapes.dim(tensor, axis)))
+    """The most that a size can be, which XLA knows while it compiles."""
+    return _int32(_shapes.bound(_shapes.dim(tensor, axis)))
 
 
 def _least(a: Size, b: Size) -> Size:
-    return min(a, b) if _shapes.is_known([a, b]) else tf.minimum(tf.cast(a, tf.int64), b)
+    return min(a, b) if _shapes.is_known([a, b]) else tf.minimum(a, b)
 
 
 def _block_size(rows: Size, experts: Size) -> Size:
     if _shapes.is_known([rows, experts]):
         return 2 ** sum(rows / experts >= each for each in _DOUBLINGS)
     share = tf.cast(rows, tf.float32) / tf.cast(experts, tf.float32)
-    return tf.cast(2 ** tf.reduce_sum(tf.cast(share >= _DOUBLINGS, tf.int32)), tf.int64)
-
-
-def _int32(size: Size) -> Size:
-    return size if isinstance(size, int) else tf.cast(size, tf.int32)
+    # Not a power: XLA would turn a division by it into a product with its inverse, which is 0.
+    return tf.reduce_prod(1 + tf.cast(share >= _DOUBLINGS, tf.int32))
 
 
 def never_empty(tensor: tf.Tensor) -> tf.Tensor:
     """With one entry of zeros if it has none, since a gather refuses an empty tensor."""
     if tensor.shape[0]:
         return tensor
-    missing = _bound(tensor, 0) - _shapes.bound(_shapes.dim(tensor, 0))
-    padded = tf.pad(tensor, [[0, _int32(missing)], *[[0, 0]] * (tensor.shape.rank - 1)])
+    missing = 1 - _least(_bound(tensor, 0), 1)
+    padded = tf.pad(tensor, [[0, missing], *[[0, 0]] * (tensor.shape.rank - 1)])
     padded.set_shape([None, *tensor.shape[1:]])
     return padded
+
+
+def _scatter_add(totals: tf.Tensor, owners: tf.Tensor, terms: tf.Tensor) -> tf.Tensor:
+    """A scatter refuses terms that have no elements, so it is given none of those."""
+    count = _bound(terms, 0) * _least(1, _least(_bound(terms, 1), _bound(terms, 2)))
+    return tf.tensor_scatter_nd_add(totals, owners[:count, None], terms[:count])
 
 
 def _may_loop(*operands: tf.Tensor) -> bool:
@@ -77,30 +85,32 @@ class ExpertBlocks:
 
     def __init__(self, routes: tf.Tensor, kernels: tf.Tensor) -> None:
         """`routes` is an int32 vector, with -1 for a row that has no expert."""
-        rows, experts = _bound(routes, 0), _bound(kernels, 0)
+        bounds = _bound(routes, 0), *(_bound(kernels, axis) for axis in range(3))
+        rows, experts, depth, units = map(_shapes.at_least_one, bounds)
         size = _block_size(rows, experts)
         most = _least(rows, (rows + experts * (size - 1)) // size)
-        # A CPU is fastest with one kernel in its cache. A GPU waits for the host after each step,
-        # so a step there takes as many kernels as have the size of the rows and their results.
-        a, b = _bound(kernels, 1), _bound(kernels, 2)
-        together = _least(most, -(-rows * (a + b) // (a * b))) if may_run_on_a_gpu() else 1
-        sizes = rows, experts, size, together, -(-most // together)
-        rows, self._experts, size, together, self._most = map(_int32, sizes)
+        # A CPU is fastest with one kernel in its cache. XLA on a GPU waits for the host after each
+        # step, so a step there takes as many kernels as have the size of the rows and results.
+        self._is_compiled = _tf_private.is_tracing_for_xla()
+        is_wide = self._is_compiled and may_run_on_a_gpu()
+        together = _least(most, rows // depth + rows // units + 1) if is_wide else 1
+        self._experts, self._most = experts, (most + together - 1) // together
         self._is_routed, scattered = routes[:, None] >= 0, tf.math.unsorted_segment_sum
 
         # Group 0 is the rows with no expert, and those beyond a length that XLA learns late.
-        numbers = tf.cumsum(tf.ones_like(routes), exclusive=True)
-        groups = scattered(routes + 1, numbers, rows)
-        counts = scattered(tf.ones_like(groups), groups, self._experts + 1)
-        padded = (counts + size - 1) // size * size * tf.minimum(tf.range(self._experts + 1), 1)
+        length, every = _int32(_shapes.dim(routes, 0)), tf.range(rows)
+        exists = tf.cast(every < length, tf.int32)
+        groups = (tf.gather(never_empty(routes), every * exists) + 1) * exists
+        counts = scattered(tf.ones_like(groups), groups, experts + 1)
+        padded = (counts + size - 1) // size * size * tf.minimum(tf.range(experts + 1), 1)
         self._steps = (tf.reduce_sum(padded) + size * together - 1) // (size * together)
         # The sort descends, so the last expert comes first.
         ordered, order = tf.math.top_k(groups, rows)
         shifts = tf.cumsum(padded - counts, exclusive=True, reverse=True)
         is_real = tf.minimum(ordered, 1)
-        places = (tf.range(rows) + tf.gather(shifts, ordered)) * is_real
+        places = (every + tf.gather(shifts, ordered)) * is_real
         # Where each routed row goes, and for each place its row plus one, or 0 if it has none.
-        self._places = tf.gather(scattered(places, order, rows), numbers)
+        self._places = tf.gather(scattered(places, order, rows), tf.range(length))
         table = scattered((order + 1) * is_real, places, self._most * together * size)
         self._table = tf.reshape(table, [self._most, together, size])
         owners = tf.gather(groups, tf.maximum(self._table[:, :, 0] - 1, 0))
@@ -161,8 +171,8 @@ class ExpertBlocks:
         height = _shapes.dim(self._table, 1) * _shapes.dim(self._table, 2)
         if _shapes.is_known([height, width]):
             return tf.TensorArray(dtype, self._most, element_shape=[height, width])
-        zeros = tf.zeros(_shapes.as_sizes([height, width]), dtype)
-        return tf.TensorArray(dtype, self._most).write(0, zeros)
+        sides = [_shapes.dim(self._table, 0), height, width]
+        return tf.TensorArray(dtype, self._most).unstack(tf.zeros(_shapes.as_sizes(sides), dtype))
 
     def outer(self, a: tf.Tensor, b: tf.Tensor, kernels: tf.Tensor) -> tf.Tensor:
         """For each of the `kernels`: its rows of `a`, transposed, times its rows of `b`."""
@@ -176,7 +186,12 @@ class ExpertBlocks:
 
             def add(index: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
                 owners, terms = products(index, a, b)
-                return tf.tensor_scatter_nd_add(totals, owners[:, None], terms)
+                if self._is_compiled:
+                    return _scatter_add(totals, owners, terms)
+                # In a plain graph a scatter copies all totals, and this op writes in place.
+                place = {"begin": owners, "end": owners + 1, "strides": [1]}
+                terms += tf.gather(totals, owners)
+                return tf.raw_ops.TensorStridedSliceUpdate(input=totals, value=terms, **place)
 
             return fitted(self._loop(add, tf.zeros_like(never_empty(kernels), wide_dtype(a.dtype))))
 

@@ -47,6 +47,17 @@ def _flattened(
     return tf.identity, inputs, routes
 
 
+def _bound(sizes: tf.Tensor) -> tf.Tensor:
+    """`_shapes.bound` of a size, or of each size of a shape."""
+    flat = _shapes.as_sizes(tf.reshape(sizes, [-1]))
+    return tf.reshape(tf.broadcast_dynamic_shape(flat, _shapes.as_sizes([1])), tf.shape(sizes))
+
+
+def _is_one(sizes: tf.Tensor) -> tf.Tensor:
+    """Whether it can be stretched. XLA stretches no length that depends on the data."""
+    return tf.equal(sizes, 1) & tf.equal(_bound(sizes), 1)
+
+
 def _common_side(a: Size, b: Size) -> tuple[Size, bool | tf.Tensor]:
     """The size to which two sizes broadcast, and whether they do."""
     if isinstance(b, int) and (b == 1 or not isinstance(a, int)):
@@ -56,8 +67,10 @@ def _common_side(a: Size, b: Size) -> tuple[Size, bool | tf.Tensor]:
     if isinstance(b, int):
         return a, a == b
     if isinstance(a, int):
-        return a, tf.equal(b, a) | tf.equal(b, 1)
-    return tf.where(tf.equal(a, 1), b, a), tf.equal(a, b) | tf.equal(a, 1) | tf.equal(b, 1)
+        return a, tf.equal(b, a) | _is_one(b)
+    # XLA can bound this sum, and not a select.
+    takes_b = tf.cast(tf.equal(_bound(a), 1), tf.int64)
+    return b * takes_b + a * (1 - takes_b), tf.equal(a, b) | _is_one(a) | _is_one(b)
 
 
 def _broadcast(inputs: tf.Tensor, routes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
