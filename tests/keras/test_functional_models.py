@@ -54,6 +54,7 @@ CALLS = {
     "log_softmax": lambda x: tw.log_softmax(x, where=x > 0, fill_value=0),
     "dot_product_attention": attend,
     "dense": lambda x: tw.dense(x, X, [1, 2, 3], activation="relu", where=x[:, 0] > 0),
+    "routed_dense": lambda x: tw.routed_dense(x, np.stack([X, -X]), keras.ops.argmax(x, 1) - 1),
     "linear_cross_entropy": lambda x: tw.linear_cross_entropy(x, X, keras.ops.argmax(x, 1)),
     **{
         name: lambda x, name=name: getattr(tw, name)(x, [1], True, where=x > 0)

@@ -67,6 +67,18 @@ def dense(x, kernel, bias, grad, where, activation=None, transpose_kernel=False)
     return [_placed(result, chosen), _placed(inner @ weights.T, chosen), for_kernel, inner.sum(0)]
 
 
+def routed_dense(x, kernels, biases, routes, grad, **options):
+    """The same for routes that have the shape of the rows."""
+    found = [np.zeros(np.shape(each)) for each in (grad, x, kernels, biases)]
+    for e in np.unique(routes[routes >= 0]):
+        result, for_x, found[2][e], found[3][e] = dense(
+            x, kernels[e], biases[e], grad, routes == e, **options
+        )
+        found[0] += result
+        found[1] += for_x
+    return found
+
+
 def cross_entropy(
     x, kernel, bias, labels, grad, where, transpose_kernel=False, label_smoothing=0, soft_cap=None
 ):

@@ -20,6 +20,10 @@ def results(x):
             100 * signs, kernel, tf.cast(x > 2, tf.int32), where=x >= 0
         )
         squares = losses * losses
+        kernels, routes = tf.stack([kernel, -2 * kernel]), tf.cast(x, tf.int32) % 3 - 1
+        routed = tw.routed_dense(signs, kernels, routes, kernel, activation="relu")
     gradients = tape.gradient(result, [signs, kernel, bias]), tape.gradient(squares, kernel)
     names = "dense", "dense_dinputs", "dense_dkernel", "dense_dbias", "losses", "losses_dkernel"
-    return dict(zip(names, [result, *gradients[0], losses, gradients[1]], strict=True))
+    found = dict(zip(names, [result, *gradients[0], losses, gradients[1]], strict=True))
+    names = "routed", "routed_dinputs", "routed_dkernels"
+    return found | dict(zip(names, [routed, *tape.gradient(routed, [signs, kernels])], strict=True))

@@ -22,6 +22,12 @@ LAYERS = {
         [X, KERNEL, BIAS],
     ),
     "one tensor twice": (lambda a: tw.dense(a, a, activation="tanh"), [KERNEL]),
+    "routed": (
+        lambda x, kernels, biases: tw.routed_dense(
+            x, kernels, [[2, -1], [0, 2]], biases, activation="tanh"
+        ),
+        [X[:, :1], tf.stack([KERNEL, -KERNEL, KERNEL**2])[..., :2], KERNEL[:, :2]],
+    ),
     "cross-entropy": (
         lambda x, kernel, bias: tw.linear_cross_entropy(
             x, kernel, [[0, -100], [2, 1]], bias, where=MASK, label_smoothing=0.25, soft_cap=2

@@ -62,6 +62,34 @@ def test_dense_with_random_arguments(seed, dtype):
     assert_close(found, wanted, TOLERANCES[dtype] * (30 if min(depth, units) < 8 else 1))
 
 
+@hypothesis.settings(max_examples=80)
+@cases
+def test_routed_dense_with_random_arguments(seed, dtype):
+    rng = np.random.default_rng(seed)
+    experts = rng.choice([1, 2, 5, 16])
+    count, depth, units = random_sides(rng, 3, 4e6)
+    count, depth = min(count, 50_000 // units), min(depth, 400_000 // (experts * units))
+    routes = rng.choice(experts + 1, count, p=rng.dirichlet(np.ones(experts + 1))) - 1
+    options = {
+        "activation": rng.choice([None, "gelu", "silu", "tanh"]),
+        "transpose_kernel": rng.random() < 0.5,
+    }
+    sides = (units, depth) if options["transpose_kernel"] else (depth, units)
+    shapes = (count, depth), (experts, *sides), (experts, units), (count, units)
+    x, kernels, biases, grad = (
+        (rng.normal(size=shape) * scale).astype(dtype.as_numpy_dtype)
+        for shape, scale in zip(shapes, [1, depth**-0.5, 1, 1], strict=True)
+    )
+    kernels[~np.isin(range(experts), routes)] = np.nan
+    found = with_gradients(
+        lambda x, kernels, biases: tw.routed_dense(x, kernels, routes, biases, **options),
+        [poisoned(x, routes >= 0), kernels, biases],
+        poisoned(grad, routes >= 0),
+    )
+    wanted = reference.routed_dense(x, kernels, biases, routes, grad, **options)
+    assert_close(found, wanted, TOLERANCES[dtype] * (30 if min(depth, units) < 8 else 1))
+
+
 def check_cross_entropy(rng, dtype, rows, depth, classes, where, **options):
     """With a forward op before the gradient, and with the gradient in its place."""
     sides = (classes, depth) if options.get("transpose_kernel") else (depth, classes)

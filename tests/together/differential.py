@@ -47,6 +47,12 @@ def classify(v, t):
     return v + tw.linear_cross_entropy(v[:, None], [[0.5, -0.3]], labels, [0, 1], where=v > t)
 
 
+def route(v, t):
+    routes = tf.cast(tf.stack([v > t, v > t + 1], 1), tf.int32) - [0, 1]
+    found = tw.routed_dense(v[:, None, None], [[[0.5]], [[-0.3]]], routes, activation="tanh")
+    return v + tf.reduce_sum(found, [1, 2])
+
+
 def up_to_the_count(v, t):
     values, count = tw.boolean_mask(v, v > t, size=LENGTH)
     return values[:count]
@@ -74,6 +80,7 @@ STEPS = {
         v + tw.dense(v[:, None], [[0.5]], [1], activation="tanh", where=v > t)[:, 0]
     ),
     "linear_cross_entropy": classify,
+    "routed_dense": route,
     "softmax": lambda v, t: tw.softmax(v, where=v > t) + v,
     "centred": lambda v, t: v - tw.reduce_mean(v, where=v > t) + tw.reduce_max(v, where=v < t),
 }

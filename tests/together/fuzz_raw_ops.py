@@ -48,6 +48,7 @@ def row_shape(op, name, common):
     """The same for the ops on rows."""
     *rows, depth = common or [2]
     special = {"where": rows, "kernel": [depth, depth], "seed": [2], "labels": rows}
+    special |= {"kernels": [2, depth, depth], "biases": [2, depth], "routes": rows}
     if "CrossEntropy" in op.name:
         special |= {"grad": rows, "statistics": [*rows, 2]}
     return special.get(name, [depth] if name in ("bias", "scale", "offset") else [*rows, depth])
@@ -65,6 +66,8 @@ def random_call(rng, op):
         may_fit = own not in (tf.string, tf.qint8)
         if "Attention" in op.name and may_fit and rng.random() < 0.97:
             return tf.ones(attention_shape(rng, arg.name, common), own)
+        if arg.name == "routes" and rng.random() < 0.5:
+            return tf.constant(rng.choice(INTEGERS, row_shape(op, arg.name, common)), own)
         if op.input_arg[0].name == "inputs" and may_fit and rng.random() < 0.9:
             return tf.ones(row_shape(op, arg.name, common), own)
         return random_tensor(rng, arg, own, common)

@@ -49,6 +49,27 @@ def test_keras_variables_are_taken_as_tensors_are(form):
     assert tw.masked_map(tf.square, x, x, fill_value=fill).numpy().tolist() == [-1, 49]
 
 
+@pytest.mark.parametrize(
+    "routes",
+    [
+        [1, 0],
+        (1, 0),
+        np.uint8([1, 0]),
+        np.uint64([1, 0]),
+        tf.constant([1, 0], tf.int16),
+        "variable",
+    ],
+    ids=repr,
+)
+def test_routes_and_kernels_as_people_hold_them(form, routes):
+    kernels = [[[1], [1]], [[10], [0]]]
+    if isinstance(routes, str):
+        routes, kernels = tf.Variable([1, 0]), keras.Variable(np.float32(kernels))
+    assert tw.routed_dense([[1, 2], [3, 4]], kernels, routes).numpy().tolist() == [[10], [7]]
+    assert tw.routed_dense(np.ones(2), kernels, 1, [[0], [5]]).numpy().tolist() == [15]
+    assert tw.routed_dense(np.ones((0, 2)), kernels, []).shape == [0, 1]
+
+
 def test_numpy_strings_of_any_length(form):
     words = np.array(["bé", "a", "bé"], np.dtypes.StringDType())
     encoded = [each.encode() for each in words]

@@ -74,6 +74,9 @@ CASES = {
     "dense with a mask": lambda x: tw.dense(x[None], tf.eye(3, dtype=x.dtype), where=x[None, :, 0]),
     "dense with dynamic units": lambda x: tw.dense(x, x, x[:, 0], transpose_kernel=True),
     "dense with a dynamic depth": lambda x: tw.dense(tf.transpose(x), x, where=[1, 0, 1]),
+    "routed_dense": lambda x: tw.routed_dense(
+        x[:, None], X[:36].reshape(4, 3, 9), tf.cast(x, tf.int32), X[:12].reshape(4, 9)
+    ),
     "layer norm": lambda x: layers.layer_norm(x, tf.reduce_sum(x, 0), epsilon=1, where=x[:, 0] > 0),
     "dropout": lambda x: layers.dropout(x, 0.5, [1, 2]),
     "a batch of graphs": lambda x: tw.topological_sort(x[:, :, None] > x[:, None, :]),

@@ -15,6 +15,10 @@ def attend(x):
     return tw.dot_product_attention(x, x, x, is_causal=True)
 
 
+def route(rows):
+    return tw.routed_dense(rows[:, None], X[:, :, None], tf.cast(rows > 0, tf.int32))[:, :, 0]
+
+
 ROW_BY_ROW = {
     "select": lambda rows: tw.select([rows > 1, rows > 0], [-rows, rows * rows], 3),
     "softmax": lambda rows: tw.softmax(rows, where=rows > 0),
@@ -63,6 +67,14 @@ def check(mode, fn):
 @pytest.mark.parametrize("fn", ROW_BY_ROW.values(), ids=ROW_BY_ROW)
 def test_in_a_lazy_branch_row_by_row(mode, fn):
     check(mode, fn)
+
+
+def test_routes_in_a_lazy_branch(mode):
+    if mode.portable and mode.batched:  # The stock form sorts the rows.
+        with pytest.raises(ValueError, match="rows"):
+            check(mode, route)
+    else:
+        check(mode, route)
 
 
 @unsized_modes

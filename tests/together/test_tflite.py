@@ -413,6 +413,26 @@ def test_dense(dynamic):
     check(function, expected, *calls, dynamic=dynamic, compare=assert_close)
 
 
+@pytest.mark.parametrize("dynamic", [0, 1])
+def test_routed_dense(dynamic):
+    rng = np.random.default_rng(0)
+    kernels, biases = (rng.normal(size=shape).astype("f4") for shape in [(3, 6, 4), (3, 4)])
+    kernels[1] = NAN
+    calls = [
+        (rng.normal(size=(rows, 6)).astype("f4"), np.int32(rng.choice(routes, (rows, 2))))
+        for rows, routes in [(9, [-1, 0, 2]), (9, [-1]), (1 if dynamic else 9, [2, 3])]
+    ]
+
+    def function(x, routes):
+        return [tw.routed_dense(x[:, None], kernels, routes, biases, activation="tanh")]
+
+    def expected(x, routes):
+        found = np.tanh(np.einsum("td,tkdu->tku", x, kernels[routes % 3]) + biases[routes % 3])
+        return [np.select([routes[..., None] < 0, routes[..., None] > 2], [0, NAN], found)]
+
+    check(function, expected, *calls, dynamic=dynamic, compare=assert_close)
+
+
 @pytest.mark.parametrize("classes", [4, 600])
 def test_linear_cross_entropy(classes):
     rng = np.random.default_rng(0)
