@@ -1,7 +1,9 @@
 """The examples run, and show what they claim to."""
 
 import re
+import runpy
 
+import numpy as np
 import pytest
 
 from tests import processes
@@ -24,6 +26,13 @@ def test_the_loss_is_nan_with_tf_where_and_converges_with_apply_where():
 
 def test_nearest_neighbours_match_all_pairs():
     assert "distances match" in processes.run("examples/nearest_neighbours.py")
+
+
+def test_routed_experts_learn_as_dense_ones_do():
+    example = runpy.run_path(str(processes.ROOT / "examples/experts.py"))
+    dense, routed = (example["train"](example[way])[0] for way in ("dense", "routed"))
+    assert routed[-1] < routed[0] / 5
+    np.testing.assert_allclose(routed, dense, 1e-2)
 
 
 def test_the_readme_examples_run():
