@@ -94,6 +94,18 @@ def test_a_sequential_feed_forward_of_a_fixed_length():
     assert "head" in report.packed
 
 
+@pytest.mark.parametrize("jit", [False, True])
+def test_experts_of_ones_own(jit):
+    class Experts(keras.Layer):
+        def build(self, shape):
+            self.kernels = self.add_weight([3, shape[-1], 4])
+
+        def call(self, x):
+            return tw.routed_dense(x, self.kernels, tf.argmax(x[..., :3], -1), activation="tanh")
+
+    assert "b" in check_packed(encoder(head=Experts(), length=6), TOKENS, jit=jit).packed
+
+
 def test_two_different_masks_are_not_mixed_up():
     tokens = keras.Input([None], dtype="int32")
     x = block(layers.Embedding(9, 8)(tokens), "a", attention_mask=(tokens > 0)[:, None])

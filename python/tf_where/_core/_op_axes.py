@@ -93,7 +93,8 @@ def worked_along(op: tf.Operation, index: int) -> set[int]:
     For the ops in `SHOWN_BY_SIZE`, it leaves out the axes whose size changes.
     """
     rank = op.inputs[index].shape.rank
-    axes = _RULES.get(_op_table.entry_of(op.type).form, _of_any_other)(op, index, rank)
+    rule: _Rule = _RULES.get(_op_table.entry_of(op.type).form, _of_any_other)
+    axes = rule(op, index, rank)
     return set(range(rank)) if axes is None else {int(axis) % rank for axis in np.ravel(axes)}
 
 

@@ -28,6 +28,7 @@ class Family:
     attention: Kind | None = None
     decoder: type[Decoder] | None = Decoder
     rotary: Kind = ROTARY
+    _: dataclasses.KW_ONLY
     experts: Kind | None = None
     router: Kind | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -59,5 +59,5 @@ SMOLLM3 = Family(
     dataclasses.replace(_ATTENTION, trials=_trials),
     _SmolLm3,
     Kind("helper", from_hub("SmolLM3RotaryEmbedding"), {"call": _angles}, lambda _: ()),
-    _SETTINGS,
+    settings=_SETTINGS,
 )

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_where._padding.attention import Blind
+from tf_where._padding.blind import Blind
 from tf_where.keras import _patches
 from tf_where.keras._families.attention import PAIRS, has_cache, trials
 from tf_where.keras._families.blocks import VALID, causal

@@ -18,7 +18,7 @@ from tf_where._attention.problem import Problem
 from tf_where._core import _tf_private
 from tf_where._core._types import Size
 from tf_where._padding import attention
-from tf_where._padding.attention import Blind
+from tf_where._padding.blind import Blind
 from tf_where.keras._families.decoder import Decoder, Pair
 from tf_where.keras._generation import passes
 from tf_where.keras._generation.passes import Kept, NotOnTheKernelError, Pass

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_where._attention.problem import Problem
 from tf_where._core._scopes import Scope
 from tf_where._padding import attention
-from tf_where._padding.attention import Blind
+from tf_where._padding.blind import Blind
 
 Make = Callable[[], tf.Tensor]
 

@@ -41,7 +41,7 @@ class Stream:
     def __init__(self, model: keras.Model, max_length: int | None = None) -> None:
         if (backend := keras.backend.backend()) != "tensorflow":
             refuse(f"Keras runs on {backend}, and not on TensorFlow")
-        if (family := family_of(model)) is None:
+        if (family := family_of(model)) is None or family.decoder is None:
             raise ValueError(
                 f"Stream: {type(model).__name__} is of no family that can stream. Pass a causal "
                 "language model of keras-hub, such as a LlamaCausalLM, and not its backbone."
