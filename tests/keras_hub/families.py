@@ -95,6 +95,7 @@ _INPUTS = {
     "token_ids": TOKENS,
     "padding_mask": VALID,
     "segment_ids": TOKENS % 2,
+    "position_ids": np.tile(np.arange(TOKENS.shape[1]), [len(TOKENS), 1]),
     "mask_positions": np.tile([0, 3], [5, 1]),
     "encoder_token_ids": TOKENS[::-1],
     "encoder_padding_mask": VALID[::-1],

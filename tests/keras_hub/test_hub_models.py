@@ -18,17 +18,6 @@ from tf_where.keras import _self_check
 pytestmark = pytest.mark.cpu
 
 INPUTS = {"token_ids": TOKENS, "padding_mask": VALID.astype(np.int32)}
-_SMOLLM3 = {
-    "attention_bias": False,
-    "attention_dropout": 0.0,
-    "rope_layer_enabled_list": [True, False],
-    "layer_types": ["full_attention"] * 2,
-    "mlp_bias": False,
-    "layer_norm_epsilon": 1e-5,
-    "max_position_embeddings": 8,
-    "rope_theta": 1e4,
-    "partial_rotary_factor": 1.0,
-}
 
 
 def backbone(prefix, **changes):
@@ -89,12 +78,20 @@ def test_llama_keeps_its_gain(how):
 
 
 def test_a_family_that_the_table_lacks_gets_its_dense_layers_and_norms():
-    model, inputs = backbone("SmolLM3", **_SMOLLM3)
+    model, inputs = backbone("GptOss")
     wanted = compare.observe(compare.randomized(model), inputs, VALID)
     report = tw.keras.fuse(model, skip_padding=True)
     compare.assert_close(compare.observe(model, inputs, VALID, False)[1], wanted[1])
     assert re.search(r"kernels: \d+ dense, .*\d+ norm", str(report))
     assert "attends with its own code" in str(report)
+
+
+@pytest.mark.filterwarnings("error:tf_where")
+@pytest.mark.parametrize("prefix", ["SmolLM3", "Gemma4"])
+def test_a_family_that_came_for_generation_trains_on_the_kernels(prefix):
+    model, inputs = backbone(prefix)
+    check_packed(model, inputs)
+    assert compare.kernels_of(model, inputs)[compare.ATTENTION] == model.num_layers
 
 
 def test_a_family_that_reads_its_padding_keeps_its_values():

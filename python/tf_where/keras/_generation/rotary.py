@@ -24,8 +24,8 @@ def _turn(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
         first, second = tf.split(sin, 2, -1)
         return cos, tf.concat([-first, second], -1)
 
-    settings = repr(layer.get_config() | {"name": ""})
-    key = type(layer), settings, x.shape.rank, x.shape[-1], current.is_turning_query
+    settings = repr((type(layer), layer.get_config() | {"name": ""}))
+    key = settings, x.shape.rank, x.shape[-1], current.is_turning_query
     cos, sin = current.share(key, angles)
     current.is_turning_query = False
     return x * cos + tf.concat(tf.split(x, 2, -1)[::-1], -1) * sin

@@ -89,8 +89,9 @@ def choose(sampler: Any, logits: tf.Tensor) -> int:
     if is_plain and is_hubs_own(sampler):
         generator = getattr(sampler, "seed_generator", None)
         seed = None if generator is None else generator.next()
+        kind: type = type(sampler)
         with on_one_thread():
-            token = _traced(type(sampler), tuple(settings.items()))(logits, seed)
+            token = _traced(kind, tuple(settings.items()))(logits, seed)
     else:
         token = sampler.get_next_token(sampler.compute_probabilities(logits))
     return int(np.asarray(token).item())

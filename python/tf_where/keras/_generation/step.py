@@ -35,7 +35,8 @@ def obstacle_in_model(task: keras.Layer) -> str | None:
     """
     if (family := family_of(task)) is None:
         return f"{type(task).__name__} is of no family that fuse generates with"
-    if own := _patches.own_method(task, _patches.hub_class(task, family.task), *_REPLACED):
+    base = _patches.hub_class(task, family.task) or type(task)
+    if own := _patches.own_method(task, base, *_REPLACED):
         return own
     if len(family.decoder(task).blocks) != task.backbone.num_layers:
         return "its num_layers is not the number of its blocks"

@@ -21,7 +21,7 @@ from tf_where.keras._generation.passes import NotOnTheKernelError
 from tf_where.keras._generation.request import input_names
 from tf_where.keras._generation.step import obstacle
 from tf_where.keras._layers.kind import Kind, Trial, from_hub, tiny
-from tf_where.keras._patches import Method
+from tf_where.keras._patches import Method, Override
 
 __all__ = ["KINDS", "STEP", "obstacle"]
 
@@ -86,11 +86,11 @@ def _trials(family: Family, base: Any) -> Iterator[Trial]:
 
 
 def _kind(family: Family) -> Kind:
-    method, *names = family.decoder.with_cache
-    overrides = {
+    method, ids_name, prefix = family.decoder.with_cache
+    overrides: dict[str, Override] = {
         STEP: _generate,
         "make_generate_function": _make_function,
-        method: functools.partial(_within_the_cache, *names),
+        method: functools.partial(_within_the_cache, ids_name, prefix),
     }
     trials = functools.partial(_trials, family)
     return Kind(
