@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import MODES, SHAPE_ERRORS, native_ops, raising_modes, vectorized
+from tests.modes import MODES, SHAPE_ERRORS, modes_with_xla_on_a_cpu, native_ops, vectorized
 from tests.rows import reference
 from tests.rows.reference import assert_close, poisoned, with_gradients
 from tf_where._core import _checks
@@ -216,7 +216,7 @@ def test_xla_refuses_a_number_of_experts_that_depends_on_the_data():
         )
 
 
-@raising_modes
+@modes_with_xla_on_a_cpu(["eager", "xla", "vectorized", "portable_eager", "portable_xla"])
 def test_a_route_beyond_the_experts_is_an_error(mode):
     with pytest.raises(tf.errors.InvalidArgumentError, match="routed_dense: routes holds"):
         mode(lambda routes: tw.routed_dense([1.0, 2.0], KERNELS, routes), np.int64([0, 2**32]))

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_where as tw
-from tests.modes import allowing_rounding, unsized_modes, vectorized
+from tests.modes import MODES, allowing_rounding, modes_with_xla_on_a_cpu, unsized_modes, vectorized
 
 X = np.random.default_rng(0).normal(size=(5, 3))
 KEEP = np.array([1, 0, 1, 1, 0], bool)
@@ -69,12 +69,16 @@ def test_in_a_lazy_branch_row_by_row(mode, fn):
     check(mode, fn)
 
 
+@modes_with_xla_on_a_cpu(["eager", "unknown_dims", "xla", "portable_xla"])
 def test_routes_in_a_lazy_branch(mode):
-    if mode.portable and mode.batched:  # The stock form sorts the rows.
-        with pytest.raises(ValueError, match="rows"):
-            check(mode, route)
-    else:
-        check(mode, route)
+    check(mode, route)
+
+
+@pytest.mark.cpu
+def test_such_a_branch_is_batched_only_on_the_kernel_since_the_stock_form_sorts():
+    check(MODES["vectorized"], route)
+    with pytest.raises(ValueError, match="rows"):
+        check(MODES["portable_vectorized"], route)
 
 
 @unsized_modes
