@@ -3,6 +3,7 @@
 All shapes are static. Only the number of blocks that the loop visits depends on the data.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -62,19 +63,12 @@ def _may_loop(*operands: tf.Tensor) -> bool:
     return not (is_batched or _tf_private.have_tangents(list(operands)))
 
 
-def _with_gradients(
-    value: Callable[..., tf.Tensor],
-    gradients: Callable[[tf.Tensor], list[tf.Tensor]],
-    *inputs: tf.Tensor,
-) -> tf.Tensor:
-    """`value(*inputs)`, computed out of sight of a tape, which would keep each block's kernel."""
-    result = value(*map(tf.stop_gradient, inputs))
-
-    def backward(grad: tf.Tensor) -> list[tf.Tensor]:
-        pairs = zip(gradients(tf.convert_to_tensor(grad)), inputs, strict=True)
-        return [_shapes.like(tf.cast(found, each.dtype), each) for found, each in pairs]
-
-    return tf.custom_gradient(lambda *_: (tf.identity(result), backward))(*inputs)
+def _zeros(dtype: tf.DType, count: Size, *sides: Size) -> tf.TensorArray:
+    """An array of `count` matrices, which has their shape even if none is written."""
+    if _shapes.is_known(sides):
+        return tf.TensorArray(dtype, count, clear_after_read=False, element_shape=sides)
+    zeros = tf.zeros([count, *map(_int32, sides)], dtype)
+    return tf.TensorArray(dtype, count, clear_after_read=False).unstack(zeros)
 
 
 class ExpertBlocks:
@@ -91,10 +85,10 @@ class ExpertBlocks:
         most = _least(rows, (rows + experts * (size - 1)) // size)
         # A CPU is fastest with one kernel in its cache. XLA on a GPU waits for the host after each
         # step, so a step there takes as many kernels as have the size of the rows and results.
-        self._is_compiled = _tf_private.is_tracing_for_xla()
-        is_wide = self._is_compiled and may_run_on_a_gpu()
-        together = _least(most, rows // depth + rows // units + 1) if is_wide else 1
-        self._experts, self._most = experts, (most + together - 1) // together
+        self._is_wide = _tf_private.is_tracing_for_xla() and may_run_on_a_gpu()
+        together = _least(most, rows // depth + rows // units + 1) if self._is_wide else 1
+        self._most, self._rows_in_a_step = (most + together - 1) // together, together * size
+        self._experts, self._slots = _int32(_shapes.dim(kernels, 0)), experts
         self._is_routed, scattered = routes[:, None] >= 0, tf.math.unsorted_segment_sum
 
         # Group 0 is the rows with no expert, and those beyond a length that XLA learns late.
@@ -103,7 +97,7 @@ class ExpertBlocks:
         groups = (tf.gather(never_empty(routes), every * exists) + 1) * exists
         counts = scattered(tf.ones_like(groups), groups, experts + 1)
         padded = (counts + size - 1) // size * size * tf.minimum(tf.range(experts + 1), 1)
-        self._steps = (tf.reduce_sum(padded) + size * together - 1) // (size * together)
+        self._steps = (tf.reduce_sum(padded) + self._rows_in_a_step - 1) // self._rows_in_a_step
         # The sort descends, so the last expert comes first.
         ordered, order = tf.math.top_k(groups, rows)
         shifts = tf.cumsum(padded - counts, exclusive=True, reverse=True)
@@ -111,7 +105,7 @@ class ExpertBlocks:
         places = (every + tf.gather(shifts, ordered)) * is_real
         # Where each routed row goes, and for each place its row plus one, or 0 if it has none.
         self._places = tf.gather(scattered(places, order, rows), tf.range(length))
-        table = scattered((order + 1) * is_real, places, self._most * together * size)
+        table = scattered((order + 1) * is_real, places, self._most * self._rows_in_a_step)
         self._table = tf.reshape(table, [self._most, together, size])
         owners = tf.gather(groups, tf.maximum(self._table[:, :, 0] - 1, 0))
         self._owners = tf.maximum(owners - 1, 0)
@@ -137,6 +131,30 @@ class ExpertBlocks:
             maximum_iterations=self._most,
         )[1]
 
+    def _with_gradients(
+        self,
+        value: Callable[..., tf.Tensor],
+        gradients: Callable[..., list[tf.Tensor]],
+        *inputs: tf.Tensor,
+    ) -> tf.Tensor:
+        """`value(*inputs)`, whose gradients are `gradients(blocks, grad, *inputs)`.
+
+        The value is computed out of sight of a tape, which would keep each block's kernel.
+        """
+        result = value(*map(tf.stop_gradient, inputs))
+
+        def backward(grad: tf.Tensor) -> list[tf.Tensor]:
+            # The graph of the next derivative can reach this graph's tensors, but no earlier one's.
+            blocks = copy.copy(self)
+            own = {k: tf.identity(v) for k, v in vars(self).items() if _shapes.is_tensor(v)}
+            vars(blocks).update(own)
+            found = gradients(blocks, tf.convert_to_tensor(grad), *map(tf.identity, inputs))
+            return [
+                _shapes.like(tf.cast(a, b.dtype), b) for a, b in zip(found, inputs, strict=True)
+            ]
+
+        return tf.custom_gradient(lambda *_: (tf.identity(result), backward))(*inputs)
+
     def times(self, x: tf.Tensor, kernels: tf.Tensor, transposes: bool) -> tf.Tensor:
         """Each row of the matrix `x` times its kernel, in the wide dtype. 0 if it has none."""
 
@@ -152,56 +170,52 @@ class ExpertBlocks:
 
         def in_steps(*operands: tf.Tensor) -> tf.Tensor:
             x, kernels = map(never_empty, operands)
+            width = _shapes.dim(kernels, 1 if transposes else 2)
             results = self._loop(
                 lambda index, results: results.write(index, products(index, x, kernels)),
-                self._zeros(wide_dtype(x.dtype), _shapes.dim(kernels, 1 if transposes else 2)),
+                _zeros(wide_dtype(x.dtype), self._most, self._rows_in_a_step, width),
             )
             return unsorted(_shapes.merge_leading(results.stack(), 2))
 
-        def gradients(grad: tf.Tensor) -> list[tf.Tensor]:
+        def gradients(own: ExpertBlocks, grad: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+            x, kernels = inputs
             pair = (grad, x) if transposes else (x, grad)
-            return [self.times(grad, kernels, not transposes), self.outer(*pair, kernels)]
+            return [own.times(grad, kernels, not transposes), own.outer(*pair)]
 
         if not _may_loop(x, kernels):
             return unsorted(products(None, never_empty(x), never_empty(kernels)))
-        return _with_gradients(in_steps, gradients, x, kernels)
+        return self._with_gradients(in_steps, gradients, x, kernels)
 
-    def _zeros(self, dtype: tf.DType, width: Size) -> tf.TensorArray:
-        """Room for the results of each step. It knows their shape even if no step is taken."""
-        height = _shapes.dim(self._table, 1) * _shapes.dim(self._table, 2)
-        if _shapes.is_known([height, width]):
-            return tf.TensorArray(dtype, self._most, element_shape=[height, width])
-        sides = [_shapes.dim(self._table, 0), height, width]
-        return tf.TensorArray(dtype, self._most).unstack(tf.zeros(_shapes.as_sizes(sides), dtype))
-
-    def outer(self, a: tf.Tensor, b: tf.Tensor, kernels: tf.Tensor) -> tf.Tensor:
-        """For each of the `kernels`: its rows of `a`, transposed, times its rows of `b`."""
+    def outer(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        """For each expert: its rows of `a`, transposed, times its rows of `b`."""
 
         def products(index: tf.Tensor | None, *operands: tf.Tensor) -> list[tf.Tensor]:
             owners, *blocks = self._blocks(index, *operands)
-            return [owners, product(*map(as_operand, blocks), transpose_a=True)]
+            left, right = map(as_operand, blocks)
+            return [owners, product(left, right, transpose_a=True)]
 
         def in_steps(*operands: tf.Tensor) -> tf.Tensor:
             a, b = map(never_empty, operands)
 
-            def add(index: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+            # Outside XLA, a scatter would copy all totals in each step.
+            def add(index: tf.Tensor, totals: tf.TensorArray) -> tf.TensorArray:
                 owners, terms = products(index, a, b)
-                if self._is_compiled:
-                    return _scatter_add(totals, owners, terms)
-                # In a plain graph a scatter copies all totals, and this op writes in place.
-                place = {"begin": owners, "end": owners + 1, "strides": [1]}
-                terms += tf.gather(totals, owners)
-                return tf.raw_ops.TensorStridedSliceUpdate(input=totals, value=terms, **place)
+                return totals.write(owners[0], totals.read(owners[0]) + terms[0])
 
-            return fitted(self._loop(add, tf.zeros_like(never_empty(kernels), wide_dtype(a.dtype))))
+            zeros = _zeros(wide_dtype(a.dtype), self._slots, _shapes.dim(a, 1), _shapes.dim(b, 1))
+            if self._is_wide:
+                return self._loop(lambda i, t: _scatter_add(t, *products(i, a, b)), zeros.stack())
+            return self._loop(add, zeros).stack()
 
-        def fitted(totals: tf.Tensor) -> tf.Tensor:
-            return totals if kernels.shape[0] else totals[: _int32(_shapes.dim(kernels, 0))]
+        def value(*operands: tf.Tensor) -> tf.Tensor:
+            if _may_loop(a, b):
+                totals = in_steps(*operands)
+            else:
+                owners, terms = products(None, *map(never_empty, operands))
+                totals = tf.math.unsorted_segment_sum(terms, owners, self._slots)
+            return totals[: self._experts]
 
-        def gradients(grad: tf.Tensor) -> list[tf.Tensor]:
-            return [self.times(b, grad, True), self.times(a, grad, False)]
+        def gradients(own: ExpertBlocks, grad: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+            return [own.times(inputs[1], grad, True), own.times(inputs[0], grad, False)]
 
-        if not _may_loop(a, b):
-            owners, terms = products(None, never_empty(a), never_empty(b))
-            return fitted(tf.math.unsorted_segment_sum(terms, owners, self._experts))
-        return _with_gradients(in_steps, gradients, a, b)
+        return self._with_gradients(value, gradients, a, b) if _may_loop(a, b) else value(a, b)
