@@ -33,8 +33,10 @@ inline constexpr int64_t kTileVectors = HWY_ARCH_ARM_A64 ? 4 : 2;
 template <typename S>
 inline constexpr int64_t kLanesOf = hn::MaxLanes(hn::ScalableTag<S>());
 
-template <size_t kRows, size_t kVectors, typename S>
-HWY_INLINE void MultiplyTile(const Product<S>& p, int64_t row, int64_t column) {
+// Calls `meanwhile()` for each step along the inner dimension.
+template <size_t kRows, size_t kVectors, typename S, typename Fn>
+HWY_INLINE void MultiplyTile(const Product<S>& p, int64_t row, int64_t column,
+                             const Fn& meanwhile) {
   const hn::ScalableTag<S> d;
   constexpr int64_t kLanes = kLanesOf<S>;
   const int64_t pitch = p.c.pitch;
@@ -56,6 +58,7 @@ HWY_INLINE void MultiplyTile(const Product<S>& p, int64_t row, int64_t column) {
   const S* b = p.b.data + column;
   HWY_UNROLL(2)
   for (int64_t k = p.inner; k > 0; --k, a += across, b += b_pitch) {
+    meanwhile();
     hn::Vec<decltype(d)> right[kVectors];
     Unrolled<kVectors>(
         [&](int64_t j) HWY_ATTR { right[j] = hn::LoadU(d, b + j * kLanes); });
@@ -81,7 +84,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRows(const Product<S>& p, int64_t row) {
     constexpr int64_t kVectors = decltype(vectors)::value;
     for (; column + (kVectors - 1) * kLanesOf<S> < p.columns;
          column += kVectors * kLanesOf<S>) {
-      MultiplyTile<kRows, kVectors>(p, row, column);
+      MultiplyTile<kRows, kVectors>(p, row, column, [] {});
     }
   };
   // Few rows take more vectors, so that as many sums are in flight.

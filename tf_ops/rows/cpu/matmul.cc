@@ -31,6 +31,9 @@ constexpr int64_t kPatchRows = 1024;
 constexpr int64_t kGoodRows = 256;
 constexpr int64_t kGoodColumns = 64;
 constexpr int64_t kLeastRows = 16;
+// Up to this many rows, waiting for a block of b would be a real part of its
+// time.
+constexpr int64_t kLookaheadRows = 256;
 // The highest strip of any target.
 constexpr int64_t kStripRows = 12;
 static_assert(kFewRows <= kStripRows && kFewRows < kLeastRows);
@@ -206,6 +209,7 @@ class Multiplier {
       const int64_t inner = std::min(step_, m_.inner - k);
       (m_.transposes_b ? loops_.pack_transposed : loops_.pack)(
           m_.b, k, inner, column_, columns_, panels_);
+      ahead_ = BlockAfter(k + inner, end - first);
       for (int64_t row = first; row < end;) {
         const int64_t rows = loops_.strip_height(end - row);
         // Whole panels are summed in the result, if that is laid out to allow
@@ -224,7 +228,7 @@ class Multiplier {
                          {panels_.data, width},
                          result,
                          k > 0 || m_.adds},
-                        panels_.distance, upcoming);
+                        panels_.distance, upcoming, ahead_);
         if (direct < columns_) {
           loops_.multiply(
               {rows,
@@ -234,7 +238,7 @@ class Multiplier {
                {panels_.data + direct / width * panels_.distance, width},
                sums,
                k > 0},
-              panels_.distance, direct == 0 ? upcoming : kNothing);
+              panels_.distance, direct == 0 ? upcoming : kNothing, ahead_);
         }
         if (k + inner == m_.inner) {
           Finish(row, rows, 0, direct, result);
@@ -244,6 +248,29 @@ class Multiplier {
       }
       k += inner;
     } while (k < m_.inner);
+  }
+
+  // The block from `k` on, or else the first of the patch to the right.
+  Lookahead BlockAfter(int64_t k, int64_t rows) const {
+    const int64_t column = k < m_.inner ? column_ : column_ + columns_;
+    const int64_t columns = std::min(columns_, m_.columns - column);
+    const int64_t tiles =
+        rows / loops_.tile_rows * (columns_ / loops_.tile_columns);
+    if (rows > kLookaheadRows || m_.b.picks != nullptr || tiles == 0 ||
+        columns == 0 || m_.inner == 0)
+      return {};
+    k = k < m_.inner ? k : 0;
+    const int64_t inner = std::min(step_, m_.inner - k);
+    const int64_t bytes = WidthOf(m_.b.type);
+    const bool flips = m_.transposes_b;
+    Lookahead ahead = {flips ? m_.b.At(column, k) : m_.b.At(k, column)};
+    ahead.pitch = m_.b.pitch * bytes;
+    ahead.end = (flips ? columns : inner) * ahead.pitch;
+    ahead.width = (flips ? inner : columns) * bytes;
+    // The last tiles may be low, and take no steps.
+    ahead.step =
+        std::min<int64_t>(kCacheLine, CeilDiv(5 * columns * bytes, 4 * tiles));
+    return ahead;
   }
 
   // Some rows of an operand, or null unless a tile can use them where they lie.
@@ -316,7 +343,7 @@ class Multiplier {
                          {panels_.data, width},
                          {sums_.data + j, sums_.pitch},
                          true},
-                        0, kNothing);
+                        0, kNothing, ahead_);
       }
     }
   }
@@ -371,6 +398,7 @@ class Multiplier {
   Scratch<S> memory_;
   S* bias_ = nullptr;
   S* slopes_ = nullptr;
+  Lookahead ahead_;
   // The patch.
   int64_t column_ = 0;
   int64_t columns_ = 0;

@@ -24,6 +24,21 @@ struct Panels {
   int64_t distance;  // From one panel to the next.
 };
 
+// A walk through the rows of the next block of b. Tiles take a step for each of
+// their own, so that the memory works while they do.
+struct Lookahead {
+  bool is_done() const { return row >= end; }
+
+  const uint8_t* data = nullptr;
+  // In bytes.
+  int64_t row = 0;
+  int64_t end = 0;
+  int64_t pitch = 0;
+  int64_t column = 0;
+  int64_t width = 0;
+  int64_t step = 0;
+};
+
 // Memory that is fetched bit by bit while a strip is multiplied.
 struct Upcoming {
   static constexpr int kCapacity = 48;
@@ -44,6 +59,7 @@ struct Upcoming {
 template <typename S>
 struct MatmulLoops {
   int64_t lanes;  // Of a vector.
+  int64_t tile_rows;
   int64_t tile_columns;
   // How many of the rows that are left make the next strip of tiles.
   int64_t (*strip_height)(int64_t rows_left);
@@ -56,7 +72,7 @@ struct MatmulLoops {
   decltype(pack) pack_transposed;
   // For one strip, whose b is the first of the panels.
   void (*multiply)(const Product<S>& strip, int64_t distance,
-                   const Upcoming& upcoming);
+                   const Upcoming& upcoming, Lookahead& ahead);
 
   // These two read b where it lies, in its own type. The first needs whole
   // vectors of columns, whole streams of b, and room for `kFewRows` in c. For

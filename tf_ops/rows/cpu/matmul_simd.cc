@@ -132,8 +132,23 @@ HWY_FLATTEN void PackTransposed(const Rows& b, int64_t row, int64_t inner,
 }
 
 template <typename S>
+HWY_NOINLINE HWY_FLATTEN void MultiplyAndFetch(const Product<S>& tile,
+                                               Lookahead& ahead) {
+  Lookahead own = ahead;  // In registers.
+  MultiplyTile<kTileRows, kTileVectors>(tile, 0, 0, [&]() HWY_ATTR {
+    PrefetchAhead<Cache::kSecond>(own.data, own.row + own.column);
+    own.column += own.step;
+    if (HWY_UNLIKELY(own.column >= own.width)) {
+      own.column = 0;
+      own.row += own.pitch;
+    }
+  });
+  ahead = own;
+}
+
+template <typename S>
 void MultiplyStrip(const Product<S>& strip, int64_t distance,
-                   const Upcoming& upcoming) {
+                   const Upcoming& upcoming, Lookahead& ahead) {
   const int64_t panels = CeilDiv(strip.columns, kTileColumns<S>);
   Product<S> tile = strip;
   int span = 0;
@@ -147,7 +162,12 @@ void MultiplyStrip(const Product<S>& strip, int64_t distance,
         std::min(kTileColumns<S>, strip.columns - i * kTileColumns<S>);
     tile.b.data = strip.b.data + i * distance;
     tile.c.data = strip.c.data + i * kTileColumns<S>;
-    Multiply(tile, [] {});
+    if (!ahead.is_done() && tile.rows == kTileRows &&
+        tile.columns == kTileColumns<S>) {
+      MultiplyAndFetch(tile, ahead);
+    } else {
+      Multiply(tile, [] {});
+    }
   }
 }
 
@@ -345,9 +365,11 @@ template <typename S>
 MatmulLoops<S> FindLoops(FloatType type) {
   return WithTypeNarrowing<S>(type, [](auto value) {
     using T = decltype(value);
-    return MatmulLoops<S>{kLanesOf<S>,  kTileColumns<S>,      StripHeight,
-                          Pack<T, S>,   PackTransposed<T, S>, MultiplyStrip<S>,
-                          Stream<T, S>, Dots<T, S>,           Add<S>};
+    return MatmulLoops<S>{kLanesOf<S>,      kTileRows,
+                          kTileColumns<S>,  StripHeight,
+                          Pack<T, S>,       PackTransposed<T, S>,
+                          MultiplyStrip<S>, Stream<T, S>,
+                          Dots<T, S>,       Add<S>};
   });
 }
 
