@@ -72,6 +72,19 @@ def test_forward_mode(form, layer, jit):
     assert_close([found], [(moved(1e-6) - moved(-1e-6)) / 2e-6], 1e-7)
 
 
+@pytest.mark.parametrize("name", ["gelu", "routed"])
+def test_forward_mode_from_outside_a_function(form, name):
+    function, inputs = LAYERS[name]
+    traced, directions = tf.function(function, autograph=False), list(map(tf.cos, inputs))
+    with tf.autodiff.ForwardAccumulator(inputs, directions) as accumulator:
+        result = traced(*inputs)
+    ahead, behind = (
+        function(*(a + step * b for a, b in zip(inputs, directions, strict=True))).numpy()
+        for step in (1e-6, -1e-6)
+    )
+    assert_close([accumulator.jvp(result)], [(ahead - behind) / 2e-6], 1e-7)
+
+
 def test_a_batched_jacobian(form, layer):
     function, inputs = layer
     with tf.GradientTape() as tape:

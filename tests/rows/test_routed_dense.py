@@ -160,6 +160,17 @@ def test_no_buffer_of_the_stock_form_has_rows_times_experts_or_copies_of_kernels
     assert max(sizes) == values[1].size
 
 
+def test_the_second_order_of_the_stock_form_from_outside_a_function():
+    x, kernels = tf.constant([1.0, 2.0]), tf.constant(KERNELS)
+    with tw.portable(), tf.GradientTape() as outer:
+        outer.watch(kernels)
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            result = tf.function(tw.routed_dense)(x, kernels, tf.constant([1, 1]))
+        gradient = inner.gradient(result, x)
+    assert outer.gradient(gradient, kernels).numpy().tolist() == [[[0], [0]], [[2], [2]]]
+
+
 def test_a_portable_saved_model_has_values_and_gradients(tmp_path):
     x, kernels, biases, grad = random_arrays()
     module = tf.Module()

@@ -126,6 +126,9 @@ class NamedOp:
 
 def pulled_back(fn: Callable[[], Any], sources: list[tf.Tensor], grad: Any) -> list[tf.Tensor]:
     """The gradients of `sources`, if the results of `fn` have `grad`."""
+    if not tf.executing_eagerly():
+        # A tape records nothing while forward mode works on a call of a `tf.function`.
+        return list(tf.gradients(fn(), sources, grad, unconnected_gradients="zero"))
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
         result = fn()
