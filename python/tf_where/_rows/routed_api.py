@@ -85,6 +85,8 @@ def _broadcast(inputs: tf.Tensor, routes: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
     routes = _shapes.insert_ones(routes, 0, rank - ranks[1])
     rows, own = _shapes.sides_of(inputs)[:-1], _shapes.sides_of(routes)
     depth = _shapes.dim(inputs, -1)
+    sides: tf.Tensor
+    whole: tf.Tensor
     if isinstance(rank, int):
         pairs = list(map(_common_side, rows, own))
         sides, checks = [side for side, _ in pairs], [fits for _, fits in pairs]
