@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import types
 
 import keras
@@ -335,6 +336,20 @@ def test_under_a_strategy():
         print(np.isfinite(losses({}, 0.1)).all())
     """
     assert processes.run_code(code, CUDA_VISIBLE_DEVICES="").strip() == "True"
+
+
+def test_a_report_that_is_read_later_is_on_the_model_as_it_was_fused():
+    calls, x = [], keras.Input([None, 8])
+    counted = keras.layers.Lambda(lambda v: calls.append(1) or v, [None, 8])
+    model = keras.Model(x, counted(keras.layers.Dense(8, name="d")(x)))
+    tw.keras.fuse(model)
+    report = tw.keras.fuse(model)
+    assert not calls
+    with tw.portable():
+        tw.keras.unfuse(model)
+    assert report.fused == ["d"]
+    assert len(calls) == 1
+    assert pickle.loads(pickle.dumps(tw.keras.fuse(model))) == report
 
 
 def test_another_backend_is_reported_and_left_alone(monkeypatch):

@@ -10,6 +10,7 @@ from tf_where._padding import modes
 from tf_where.keras import _patches, _self_check, _table
 from tf_where.keras._report import report as _report
 from tf_where.keras._report import survey as _survey
+from tf_where.keras._report.late import LateReport
 from tf_where.keras._report.report import Report
 from tf_where.keras._steps import model as _model
 from tf_where.keras._steps import traced
@@ -20,6 +21,8 @@ _OWN_STEP = (
     "In predict and in your own tf.function, outputs at padded positions may change. fit, evaluate "
     "and compute_loss get stock's values. An eager call computes every token."
 )
+_NOT_BUILT = "it is not built, so layers that it makes later are not fused. Pass sample="
+_NO_LONGER = "no longer skips its padding. Pass skip_padding=True for that."
 
 
 def _paths(function: str, model: object) -> dict[keras.Layer, str]:
@@ -63,7 +66,8 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
             subclassed one. It builds the model, and lets the report tell what runs.
 
     Returns:
-        A report with the lists `fused` and `packed`, and the dict `skipped`.
+        A report with the lists `fused` and `packed`, and the dict `skipped`. It takes a trace of
+        the model, which without `skip_padding` waits until the report is first read.
 
     Example:
         >>> import keras
@@ -91,26 +95,28 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
     skipped_before = [path for layer, path in paths.items() if layer in _model.skip_padding]
     unfuse(model)
     objections = _table.install(kinds, failed)
-    survey, doubt = _try_survey(model, sample)
     skip_padding = skip_padding and not of_steps
     _model.install(model, skip_padding, rewrites=not of_steps)
-
-    report = _report.describe(paths, kinds, objections, survey, skip_padding, not of_steps)
-    if of_steps:
-        report.leave_out(paths[model], f"it computes its padding and its logits. {of_steps}")
-    if not model.built:
-        reason = "it is not built, so layers that it makes later are not fused. Pass sample="
-        report.leave_out(paths[model], reason)
-    elif doubt and skip_padding:
-        report.leave_out(paths[model], f"which layers skip their padding is not known, as {doubt}")
     if skip_padding:
         _tf_private.retrace_functions_when(traced.is_scored)
-        report.summary.append(_OWN_STEP)
-    for path in () if skip_padding else skipped_before:
-        report.summary.append(
-            f"{path} no longer skips its padding. Pass skip_padding=True for that."
-        )
-    return report
+
+    def describe() -> Report:
+        survey, doubt = _try_survey(model, sample)
+        report = _report.describe(paths, kinds, objections, survey, skip_padding, not of_steps)
+        own = paths[model]
+        if of_steps:
+            report.leave_out(own, f"it computes its padding and its logits. {of_steps}")
+        if not model.built:
+            report.leave_out(own, _NOT_BUILT)
+        elif doubt and skip_padding:
+            report.leave_out(own, f"which layers skip their padding is not known, as {doubt}")
+        stopped = [f"{path} {_NO_LONGER}" for path in skipped_before]
+        report.summary += [_OWN_STEP] if skip_padding else stopped
+        return report
+
+    # Otherwise the report depends on this moment: on its device, or on what is still to be built.
+    can_wait = modes.has_kernels() and not skip_padding and all(each.built for each in paths)
+    return LateReport(describe, paths) if can_wait else describe()
 
 
 def unfuse(model: keras.Layer) -> None:
@@ -120,7 +126,8 @@ def unfuse(model: keras.Layer) -> None:
         >>> import keras
         >>> tw.keras.unfuse(keras.layers.Softmax())
     """
-    for layer in _paths("unfuse", model):
+    LateReport.settle(layers := _paths("unfuse", model))
+    for layer in layers:
         _patches.remove_all(layer)
         _model.skip_padding.discard(layer)
         for name in _TRACES:
