@@ -340,7 +340,7 @@ def test_under_a_strategy():
 
 def test_a_report_that_is_read_later_is_on_the_model_as_it_was_fused():
     calls, x = [], keras.Input([None, 8])
-    counted = keras.layers.Lambda(lambda v: calls.append(1) or v, [None, 8])
+    counted = keras.layers.Lambda(lambda v: calls.append(1) or v, (None, 8))
     model = keras.Model(x, counted(keras.layers.Dense(8, name="d")(x)))
     tw.keras.fuse(model)
     report = tw.keras.fuse(model)
