@@ -138,9 +138,12 @@ def run(_folder: Path) -> report.Results:
         ]
     note = (
         f"Qwen3 MoE with {_LAYERS} layers and random weights, in float32, after plain `fuse`. A "
-        f"pass computes the loss of {_BATCH} x {_LENGTH} tokens with no padding, in a `tf.function`."
+        f"pass computes the loss of {_BATCH} x {_LENGTH} tokens with no padding, in a graph."
     )
-    of_tokens = f"Greedy, with a batch of 1. The `{LIMIT}` reads the weights that one token uses."
+    of_tokens = (
+        f"Greedy, with a batch of 1. The `{LIMIT}` reads as many bytes as one token uses. It reads "
+        "the same ones each time, and so finds many in the cache, while tokens change experts."
+    )
     page = [
         report.section("A pass, in ms", passes, note),
         report.section("Each generated token, in ms", tokens, of_tokens),
