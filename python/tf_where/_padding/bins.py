@@ -41,11 +41,11 @@ class _Map(NamedTuple):
     fits: tf.Tensor
 
 
-def _taken(values: tf.Tensor, indices: tf.Tensor, gap: Any = None) -> tf.Tensor:
+def _taken(values: tf.Tensor, indices: tf.Tensor, gap: int | None = None) -> tf.Tensor:
     """The entries of `values`, by indices into its first two axes. `gap` is zero by default."""
     found = tf.gather(_shapes.merge_leading(values, 2), tf.maximum(indices, 0))
-    gap = tf.zeros([], values.dtype) if gap is None else gap
-    found = tf.where(_shapes.align_leading(indices >= 0, values.shape.rank), found, gap)
+    fill = tf.zeros([], values.dtype) if gap is None else gap
+    found = tf.where(_shapes.align_leading(indices >= 0, values.shape.rank), found, fill)
     found.set_shape(indices.shape.concatenate(values.shape[2:]))
     return found
 
@@ -83,15 +83,18 @@ class _Rows:
         given = ask(self._table)
         self.count = tf.where(tf.size(given) > 0, tf.size(given) - batch, batch)
         self.of_sequences = tf.concat([given, tf.range(batch)], 0)[:batch]
+        # The sequences, row after row.
+        self._order = tf.math.top_k(-self.of_sequences, batch).indices
 
     def make_room(self, counts: tf.Tensor, length: int | tf.Tensor) -> tf.Tensor:
         """Takes the tokens of each sequence. Returns where in its row each sequence starts."""
         (before,) = self._table.op.inputs
         line = tf.concat([counts, [length]], 0)[None]
         _tf_private.reroute([self._table.op], before, tf.concat([before, line], 0))
-        order, rows = tf.range(tf.size(counts)), self.of_sequences
-        precedes = tf.equal(rows[:, None], rows) & (order[:, None] > order)
-        return tf.reduce_sum(tf.where(precedes, counts, 0), 1)
+        sums, rows = tf.math.unsorted_segment_sum, self.of_sequences
+        ahead = tf.cumsum(tf.gather(counts, self._order), exclusive=True)
+        of_rows = tf.cumsum(sums(counts, rows, self.count), exclusive=True)
+        return sums(ahead, self._order, tf.size(counts)) - tf.gather(of_rows, rows)
 
 
 class Bins:
