@@ -127,13 +127,16 @@ def run(_folder: Path) -> report.Results:
     mean, gains = tables.mean_at_least, report.gains
     on_torch = [min(row[TORCH], row[_GROUPED]) / row[OURS] for row in both.values() if torch]
     few, many, _ = sizes.values()
-    growth = [many[name] / few[name] for name in few.keys() - {"rows"}]
     targets = [
         mean("the rate, over that of `dense` on as many rows", 0.8, gains(forward, _DENSE)),
         mean("with the gradient, against TensorFlow by hand", 1.5, gains(both, STOCK)),
         *([mean("the same, against PyTorch's faster way", 1.2, on_torch)] if torch else []),
         mean("the stock form under XLA, against all experts", 4, gains(compiled, XLA, PORTABLE)),
-        tables.worst_at_most("extra memory, with eight times the experts", 1.25, growth),
+        *(
+            tables.at_most(f"extra memory of {name}, for 8x the experts", 1.25, many[name] / own)
+            for name, own in few.items()
+            if name != "rows"
+        ),
     ]
     page = [
         "A layer is named by tokens x depth x units, and by the experts that a token takes. With "
