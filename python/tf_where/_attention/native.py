@@ -10,6 +10,7 @@ from tf_where._attention.problem import Problem
 from tf_where._core import _dtypes, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
+from tf_where._core._pullback import pulled_back
 from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
 from tf_where._core._types import Gradients
 
@@ -68,19 +69,15 @@ def _gradient(op: tf.Operation, grad: tf.Tensor, _: tf.Tensor | None) -> Gradien
 
 def _second_gradient(op: tf.Operation, *outer: tf.Tensor | None) -> Gradients:
     """Higher derivatives, and so forward mode, come from the stock form."""
-    # The tape would add up the gradients of inputs that are one tensor.
     p, (*_, grad) = _unpack(op, [tf.identity(each) for each in op.inputs])
     sources = [p.query, p.key, p.value, *p.bias]
-    with tf.GradientTape(watch_accessed_variables=False) as second:
-        second.watch([*sources, grad])
-        with tf.GradientTape(watch_accessed_variables=False) as first:
-            first.watch(sources)
-            result, _ = stock.attend(p)
-        # Only the bias's own op has one output.
-        inner = first.gradient(result, p.bias if len(outer) == 1 else sources[:3], grad)
+    # Only the bias's own op has one output.
+    inner = p.bias if len(outer) == 1 else sources[:3]
     pairs = zip(inner, outer, strict=True)
     weights = [tf.zeros_like(a) if b is None else tf.convert_to_tensor(b) for a, b in pairs]
-    *for_sources, for_grad = second.gradient(inner, [*sources, grad], weights)
+    *for_sources, for_grad = pulled_back(
+        lambda: pulled_back(lambda: stock.attend(p)[0], inner, grad), [*sources, grad], weights
+    )
     return [*_padded(op, for_sources)[:-1], for_grad]
 
 

@@ -17,6 +17,11 @@ from tf_where._core import _shapes, _tf_private
 from tf_where._reductions.matmul import product
 
 
+def _in_this_graph(tensor: tf.Tensor) -> tf.Tensor:
+    """The graph of a next derivative can reach the tensors of this one, but of no earlier one."""
+    return tf.identity(tensor)
+
+
 class _Sum(NamedTuple):
     """`pairs @ rows`, in the dtype of the rows.
 
@@ -51,10 +56,11 @@ class _Sum(NamedTuple):
         return tf.stop_gradient(tf.cast(tf.where(count > 0, rest, tf.zeros([], rest.dtype)), dtype))
 
     def gradients(self, grad: tf.Tensor, visible: tf.Tensor) -> list[tf.Tensor]:
-        sides = (self.rows, grad) if self.is_transposed else (grad, self.rows)
+        rows, pairs, visible = map(_in_this_graph, (self.rows, self.pairs, visible))
+        sides = (rows, grad) if self.is_transposed else (grad, rows)
         return [
-            tf.cast(dots(*sides, visible, may_round=True), self.pairs.dtype),
-            *_summed([_Sum(self.pairs, grad, not self.is_transposed)], visible),
+            tf.cast(dots(*sides, visible, may_round=True), pairs.dtype),
+            *_summed([_Sum(pairs, grad, not self.is_transposed)], visible),
         ]
 
 
@@ -127,7 +133,8 @@ def dots(
     def forward(queries: tf.Tensor, keys: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
         def backward(grad: tf.Tensor) -> list[tf.Tensor]:
             grad = tf.cast(grad, keys.dtype)
-            return _summed([_Sum(grad, keys, False), _Sum(grad, queries, True)], visible)
+            own, theirs, seen = map(_in_this_graph, (queries, keys, visible))
+            return _summed([_Sum(grad, theirs, False), _Sum(grad, own, True)], seen)
 
         return product(queries, keys, transpose_b=True, may_round=may_round), backward
 

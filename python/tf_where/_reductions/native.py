@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_where._core import _dtypes, _operands, _ragged, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
+from tf_where._core._pullback import pulled_back
 from tf_where._core._tf_private import Batched, BatchedCall, CannotBatchError
 from tf_where._core._types import Axes, Gradients
 from tf_where._reductions import stock
@@ -100,12 +101,12 @@ def _reduce_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
 def _gradient_gradient(op: tf.Operation, outer: tf.Tensor) -> Gradients:
     """Higher derivatives, and so forward mode, come from the stock form."""
     x, mask, _, grad = op.inputs
-    # The tape would add up the two gradients if both inputs were one tensor.
     x, grad = tf.identity(x), tf.identity(grad)
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch([x, grad])
-        result = stock.gradient(x, mask, _axes_of(op), grad, *_attrs(op))
-    for_x, for_grad = tape.gradient(result, [x, grad], tf.convert_to_tensor(outer))
+    for_x, for_grad = pulled_back(
+        lambda: stock.gradient(x, mask, _axes_of(op), grad, *_attrs(op)),
+        [x, grad],
+        tf.convert_to_tensor(outer),
+    )
     return [for_x, None, None, for_grad]
 
 

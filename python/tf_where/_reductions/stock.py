@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_where._core import _division, _tf_private
+from tf_where._core._pullback import pulled_back
 from tf_where._core._types import Axes
 from tf_where._reductions.matmul import widened
 from tf_where._reductions.segments import RaggedRows, Segments
@@ -262,10 +263,8 @@ def gradient(
         has_any = tf.not_equal(slices.fold(tf.reduce_sum, weights), 0)
         result = _softmax_gradient(slices, weights, has_any, slices.like_values(grad))
         return tf.cast(slices.per_element(result), x.dtype)
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(x)
-        result = reduce(x, mask, axes, tf.zeros([], x.dtype), reduction, keepdims)
-    return tape.gradient(result, x, grad)
+    x, fill = tf.identity(x), tf.zeros([], x.dtype)
+    return pulled_back(lambda: reduce(x, mask, axes, fill, reduction, keepdims), [x], grad)[0]
 
 
 def position(x: tf.Tensor, mask: tf.Tensor, axes: Axes | RaggedRows, reduction: str) -> tf.Tensor:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_where._core._pullback import pulled_back
 from tf_where._reductions.matmul import widened
 from tf_where._rows import routed_stock, stock
 
@@ -122,14 +123,3 @@ class NamedOp:
             scale = _FLOAT16_SLOPE_SCALE if before.dtype == tf.float16 else 1
             results.append(tf.cast(slopes * scale, before.dtype))
         return results
-
-
-def pulled_back(fn: Callable[[], Any], sources: list[tf.Tensor], grad: Any) -> list[tf.Tensor]:
-    """The gradients of `sources`, if the results of `fn` have `grad`."""
-    if not tf.executing_eagerly():
-        # A tape records nothing while forward mode works on a call of a `tf.function`.
-        return list(tf.gradients(fn(), sources, grad, unconnected_gradients="zero"))
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(sources)
-        result = fn()
-    return list(tape.gradient(result, sources, grad, tf.UnconnectedGradients.ZERO))

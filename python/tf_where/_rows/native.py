@@ -7,11 +7,12 @@ import tensorflow as tf
 from tf_where._core import _dtypes, _shapes, _tf_private
 from tf_where._core._backend import OnGpu, twin_of
 from tf_where._core._library import ops
+from tf_where._core._pullback import pulled_back
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients
 from tf_where._reductions.matmul import wide_dtype
 from tf_where._rows import calls, late_results, routed_stock, stock
-from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, ROUTED, NamedOp, listed, pulled_back
+from tf_where._rows.calls import DENSE, DROPOUT, LOSS, NORM, ROUTED, NamedOp, listed
 
 
 def _num_slopes(activation: str) -> int:
