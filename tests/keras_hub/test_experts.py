@@ -130,6 +130,12 @@ def test_a_hook_on_the_bank_still_sees_every_expert():
     compare.assert_close(found, model(inputs))
 
 
+def test_the_report_names_an_attention_with_sinks():
+    report = tw.keras.fuse(task("GptOss"))
+    assert list(report.skipped.values()) == ["the kernel does not take its arguments"]
+    assert all(path.endswith("attention") for path in report.skipped)
+
+
 def test_the_report_names_experts_that_are_not_routed():
     class MyExperts(keras.Layer):
         def build(self, shape):

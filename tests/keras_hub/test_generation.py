@@ -101,7 +101,9 @@ def test_the_docs_list_the_families_that_are_tested():
     rows = re.findall(r"^\| keras-hub's (.*?) \|", text, re.MULTILINE)
     assert {name for row in rows for name in row.split(", ")} == set(COVERED)
     known = families.FAMILIES | families.GENERATING
-    assert {"".join(known[each]) for each in COVERED} == set(FAMILIES)
+    assert {"".join(known[each]) for each in COVERED} == {
+        k for k, v in FAMILIES.items() if v.decoder
+    }
 
 
 @pytest.mark.filterwarnings("error:tf_where")

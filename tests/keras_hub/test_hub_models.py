@@ -78,7 +78,7 @@ def test_llama_keeps_its_gain(how):
 
 
 def test_a_family_that_the_table_lacks_gets_its_dense_layers_and_norms():
-    model, inputs = backbone("GptOss")
+    model, inputs = backbone("Qwen3_5", layer_types=["full_attention"] * 2, mrope_section=[1, 1, 0])
     wanted = compare.observe(compare.randomized(model), inputs, VALID)
     report = tw.keras.fuse(model, skip_padding=True)
     compare.assert_close(compare.observe(model, inputs, VALID, False)[1], wanted[1])

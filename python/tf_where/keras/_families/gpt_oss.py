@@ -57,7 +57,7 @@ GPT_OSS = Family(
     "GptOssCausalLM",
     causal("GptOssTransformerDecoder", trials=decoder_trials(experts.SMALL)),
     Kind(
-        "helper",
+        "attention",
         from_hub("GptOssAttention"),
         {ATTEND: _attend},
         trials(lambda: {"attention_mask": PAIRS}, {}),
