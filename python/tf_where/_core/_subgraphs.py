@@ -25,6 +25,11 @@ def bodies(op: tf.Operation) -> list[tuple[tf.Graph, list[tf.Tensor]]]:
     return [(_tf_private.function_graph(op, each.name), inputs) for each in functions]
 
 
+def calls_a_function(op: tf.Operation) -> bool:
+    """Whether an attr of the op names one, even if `bodies` does not know the op."""
+    return any("func" in each.type for each in op.op_def.attr)
+
+
 def ancestors(
     tensors: Iterable[Any], sources: Callable[[tf.Tensor], Iterable[Any]] = lambda x: x.op.inputs
 ) -> list[tf.Tensor]:
@@ -60,8 +65,7 @@ def may_be_sized_by_values(tensors: Iterable[tf.Tensor]) -> bool:
         return is_short and x.dtype.is_integer and reads_values(x)
 
     def counts(op: tf.Operation) -> bool:
-        calls = any("func" in each.type for each in op.op_def.attr)
-        return calls or op.type.startswith(("Ragged", "TfWhere>", "Unique", "Where"))
+        return calls_a_function(op) or op.type.startswith(("Ragged", "TfWhere>", "Unique", "Where"))
 
     found = ancestors(tensors, lambda x: () if x.shape.is_fully_defined() else x.op.inputs)
     ops = {x.op for x in found if not x.shape.is_fully_defined()}

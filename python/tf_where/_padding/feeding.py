@@ -37,7 +37,7 @@ def in_the_graph(table: tf.Tensor) -> tf.Tensor:
 
 def _obstacle(op: tf.Operation) -> str | None:
     """Why an op cannot run ahead of its function, with the same result."""
-    calls = any("func" in each.type for each in op.op_def.attr)
+    calls = _subgraphs.calls_a_function(op)
     if op.op_def.is_stateful or calls or any(x.dtype == tf.resource for x in op.inputs):
         return f"{op.name}, a {op.type}, which cannot run twice"
     has_floats = any(each.dtype.is_floating for each in (*op.inputs, *op.outputs))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import tensorflow as tf
 
-from tf_where._core import _tf_private
+from tf_where._core import _subgraphs, _tf_private
 from tf_where._padding import axes
 from tf_where._padding.axes import Carried, Operands
 from tf_where._padding.dims import Dim, Entries
@@ -76,7 +76,7 @@ def mark_as_rowwise(
 
 
 def _can_copy(op: tf.Operation) -> bool:
-    calls = any("func" in each.type for each in op.op_def.attr)
+    calls = _subgraphs.calls_a_function(op)
     has_handles = any(each.dtype in (tf.resource, tf.variant) for each in (*op.inputs, *op.outputs))
     return not (op.op_def.is_stateful or calls or has_handles or _tf_private.has_own_gradient(op))
 
