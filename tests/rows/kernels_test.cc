@@ -7,6 +7,7 @@
 
 #include "tests/native/harness.h"
 #include "tf_ops/common/cpu/convert.h"
+#include "tf_ops/common/cpu/simd.h"
 #include "tf_ops/rows/cpu/rows.h"
 #include "tf_ops/rows/cpu/selection.h"
 
@@ -329,6 +330,7 @@ void CheckRowsAs(Case& c, FloatType type) {
 
 void CheckRows(Case& c) {
   const auto type = static_cast<FloatType>(c.Below(4));
+  cpu::AllowDotProducts(c.Below(4) != 0);
   if (type == FloatType::kFloat64) return CheckRowsAs<double>(c, type);
   CheckRowsAs<float>(c, type);
 }

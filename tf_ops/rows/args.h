@@ -15,6 +15,7 @@ enum class RowPass : uint8_t {
   kNorm,
   kNormGrad,
   kDropout,
+  kQuantizedDense,
   kRoutedDense,
   kRoutedDenseGrad,
   kCrossEntropy,
@@ -54,7 +55,11 @@ enum RowInput : uint8_t {
   // Of a routed layer, and then of its gradient.
   kRoutes = 4,
   kRoutedIncoming = 5,
-  kRoutedSlopes = 6
+  kRoutedSlopes = 6,
+  // Of a quantized layer, whose kWeights are its codes.
+  kScales = 4,
+  kZeros = 5,
+  kGroups = 6
 };
 
 // Those of their outputs. A gradient has one for each input that has values.
@@ -71,10 +76,33 @@ enum RowOutput : uint8_t {
   kLatePredictions = 4
 };
 
+// Which two codes of a stored matrix share a byte. The first has the low bits.
+enum class Pairs : uint8_t { kNone, kOfRows, kOfColumns };
+
+// How a quantized kernel is stored, and how the inputs meet it.
+struct Quantization {
+  Pairs pairs = Pairs::kNone;
+  bool is_signed = false;
+  // Whether a group is some columns of the stored matrix, and not some rows.
+  bool groups_columns = false;
+  // Whether each row of the inputs is scaled to 127, and rounded.
+  bool rounds_inputs = false;
+  int32_t unused = 0;  // So that no byte is undefined.
+  int64_t groups = 0;
+};
+
 // What is known before any value is. XLA passes its bytes as a list of int64.
 struct RowPlan {
   bool Has(RowInput place) const { return (used_inputs >> place & 1) != 0; }
+  // Of a tensor that is present: its index among those.
+  int IndexOf(RowInput place) const {
+    return __builtin_popcount(used_inputs & ((1U << place) - 1));
+  }
   bool is_cross_entropy() const { return pass >= RowPass::kCrossEntropy; }
+  // Of a quantized kernel: how many rows or columns its groups are made of.
+  int64_t grouped_size() const {
+    return quantization.groups_columns == transposes_kernel ? depth : width;
+  }
   bool is_routed() const {
     return pass == RowPass::kRoutedDense || pass == RowPass::kRoutedDenseGrad;
   }
@@ -97,6 +125,7 @@ struct RowPlan {
   double soft_cap = 0;  // 0 for none.
   // An element is dropped if a uniform 32-bit number is below this.
   int64_t drop_below = 0;
+  Quantization quantization;
 };
 
 struct RowArgs : RowPlan {

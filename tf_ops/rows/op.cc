@@ -55,6 +55,10 @@ class RowKernel : public OpKernel {
 
   void Compute(OpKernelContext* ctx) override { OP_REQUIRES_OK(ctx, Run(ctx)); }
 
+  // A kernel shares its own work among the threads. So an executor gains nothing
+  // by waking one for it, as it would for the products of query, key and value.
+  bool IsExpensive() override { return std::getenv("EXPENSIVE") != nullptr; }
+
  private:
   absl::Status Run(OpKernelContext* ctx) const {
     RowSpec::Shapes shapes;
@@ -121,6 +125,31 @@ num_biases: The length of `biases`.
 num_slopes: The length of `slopes`.
 activation: As in TfWhere>Dense.
 transpose_kernel: Whether `kernels` has the shape [experts, units, depth] instead.
+)doc";
+
+constexpr char kQuantizedDoc[] =
+    R"doc(kernel: Codes of the shape [depth, units], before any are packed.
+bias: Has the shape [units].
+scales: With groups, a weight is (code - zero) * scale, and this has the shape of
+  the codes with the groups along `group_axis`. Without, a weight is code / scale,
+  and this has one element for each index of the other axis.
+zeros: Has the shape of `scales`.
+groups: The group of each index along `group_axis`.
+result: Has the shape [..., units].
+K: The dtype of the codes and the zeros. Codes of 4 bits have its sign.
+num_biases: The length of `bias`.
+num_groupings: The length of `zeros` and of `groups`.
+units: The last size of the result.
+activation: As in TfWhere>Dense.
+transpose_kernel: Whether the codes have the shape [units, depth] instead.
+packed_axis: Along this axis of `kernel`, a byte holds two codes, the first in its
+  low bits. -1 for none.
+group_axis: The axis of `kernel` along which codes share a scale.
+rounds_inputs: Whether each row is multiplied by 127 / (its greatest magnitude +
+  epsilon) and rounded, and its results divided by that factor.
+epsilon: See `rounds_inputs`.
+straight_through: Whether the gradient passes the rounding as if there were none,
+  and leaves out `scales`. If not, it is that of the formula as it stands.
 )doc";
 
 constexpr char kNormDoc[] =
@@ -254,6 +283,34 @@ dbiases: The gradient for `biases`.
 num_dinputs: The length of `dinputs`.
 num_dkernels: The length of `dkernels`.
 )doc"));
+
+TF_WHERE_REGISTER_CPU("TfWhere>QuantizedDense", RowKernel<RowPass::kQuantizedDense>);
+REGISTER_OP("TfWhere>QuantizedDense")
+    .Input("inputs: T")
+    .Input("where: num_masks * bool")
+    .Input("kernel: K")
+    .Input("bias: num_biases * T")
+    .Input("scales: float")
+    .Input("zeros: num_groupings * K")
+    .Input("groups: num_groupings * float")
+    .Output("result: T")
+    .Attr("T: {half, bfloat16, float}")
+    .Attr("K: {int8, uint8}")
+    .Attr("num_masks: int >= 0")
+    .Attr("num_biases: int >= 0")
+    .Attr("num_groupings: int >= 0")
+    .Attr("units: int >= 0")
+    .Attr("activation: string = ''")
+    .Attr("transpose_kernel: bool = false")
+    .Attr("packed_axis: int = -1")
+    .Attr("group_axis: int = 0")
+    .Attr("rounds_inputs: bool = false")
+    .Attr("epsilon: float = 0")
+    .Attr("straight_through: bool = true")
+    .SetShapeFn(RowShape<RowPass::kQuantizedDense>)
+    .Doc(absl::StrCat(
+        "TfWhere>Dense, with a kernel as Keras's quantization stores it.",
+        kSharedDoc, kQuantizedDoc));
 
 TF_WHERE_DEFINE_CROSS_ENTROPY("TfWhere>LinearCrossEntropy",
                               RowPass::kCrossEntropy)

@@ -50,6 +50,11 @@ Signature SignatureOf(const RowPlan& plan) {
               {dinputs,
                {"dkernels", kernels.labels, dkernel.count},
                {"dbiases", "en", bias.count}}};
+    case RowPass::kQuantizedDense:
+      return {"quantized dense",
+              {inputs, where, {"kernel", "~"}, bias, {"scales", "~"},
+               {"zeros", "~", "num_groupings"}, {"groups", "~", "num_groupings"}},
+              {{"result", "*n"}}};
     case RowPass::kDense:
       return {
           "dense", {inputs, where, kernel, bias}, {{"result", "*n"}, slopes}};
@@ -91,9 +96,11 @@ Signature SignatureOf(const RowPlan& plan) {
 // The sizes of the labels, as far as the inputs so far show them.
 class Sizes {
  public:
+  explicit Sizes(int64_t width) { letters_['n'] = width; }
+
   // False if the shape does not fit.
   bool Add(const RowTensor& tensor, const PartialTensorShape& shape) {
-    if (shape.unknown_rank()) return true;
+    if (shape.unknown_rank() || tensor.is_quantized()) return true;
     const auto known = shape.dim_sizes();
     std::vector<int64_t> dims(known.begin(), known.end());
     if (tensor.is_mask()) return AddMask(dims);
@@ -111,6 +118,7 @@ class Sizes {
                       Merge);
   }
 
+  int64_t depth() const { return letters_.at('k'); }
   int64_t width() const { return letters_.at('n'); }
 
   // Nothing if the rank is not known.
@@ -139,14 +147,14 @@ class Sizes {
 
   std::optional<std::vector<int64_t>> rows_;
   std::map<char, int64_t> letters_ = {
-      {'k', -1}, {'n', -1}, {'e', -1}, {'2', 2}};
+      {'k', -1}, {'e', -1}, {'2', 2}};
 };
 
 }  // namespace
 
 absl::Status RowSpec::ReadTensors(const GetAttr& get) {
   if (pass() == RowPass::kDense || pass() == RowPass::kDenseGrad ||
-      plan_.is_routed() || plan_.is_cross_entropy())
+      pass() >= RowPass::kQuantizedDense)
     TF_RETURN_IF_ERROR(get("transpose_kernel", &plan_.transposes_kernel));
   const Signature signature = SignatureOf(plan_);
   function_ = signature.function;
@@ -200,6 +208,75 @@ absl::Status RowSpec::ReadLossOptions(const GetAttr& get) {
                  "pass float32 as W, or float64 if inputs is.");
 }
 
+absl::Status RowSpec::ReadQuantization(const GetAttr& get) {
+  Quantization& q = plan_.quantization;
+  tensorflow::DataType codes;
+  int64_t packed_axis = 0;
+  int64_t group_axis = 0;
+  float epsilon = 0;
+  TF_RETURN_IF_ERROR(get("K", &codes));
+  TF_RETURN_IF_ERROR(get("units", &units_));
+  TF_RETURN_IF_ERROR(get("packed_axis", &packed_axis));
+  TF_RETURN_IF_ERROR(get("group_axis", &group_axis));
+  TF_RETURN_IF_ERROR(get("rounds_inputs", &q.rounds_inputs));
+  TF_RETURN_IF_ERROR(get("epsilon", &epsilon));
+  TF_RETURN_IF_ERROR(Require(packed_axis >= -1 && packed_axis <= 1,
+                             "pass a packed_axis of -1, 0 or 1."));
+  q.pairs = static_cast<Pairs>(packed_axis + 1);
+  q.is_signed = codes == tensorflow::DT_INT8;
+  q.groups_columns = group_axis == 1;
+  plan_.epsilon = epsilon;
+  return Require(group_axis == 0 || group_axis == 1, "pass a group_axis of 0 or 1.");
+}
+
+absl::Status RowSpec::CheckQuantized(const Shapes& inputs, int64_t depth) const {
+  const auto shape = [&](RowInput place) -> const PartialTensorShape& {
+    return inputs[plan_.IndexOf(place)];
+  };
+  const auto misfit = [&](RowInput place, const std::string& wanted) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        function_, ": ", inputs_[plan_.IndexOf(place)].name, " has shape ",
+        shape(place).DebugString(), ", but a depth of ", depth, " and ", units_,
+        " units need ", wanted,
+        ". Quantize the layer again, or load weights that fit it."));
+  };
+  const auto check = [&](RowInput place, std::initializer_list<int64_t> wanted) {
+    const PartialTensorShape& own = shape(place);
+    bool fits = own.unknown_rank() || own.dims() == static_cast<int>(wanted.size());
+    for (int d = 0; fits && d < own.dims(); ++d) {
+      const int64_t size = wanted.begin()[d];
+      fits = size < 0 || own.dim_size(d) < 0 || own.dim_size(d) == size;
+    }
+    return fits ? absl::OkStatus()
+                : misfit(place, absl::StrCat("[", absl::StrJoin(wanted, ",", [](std::string* out, int64_t size) {
+                    absl::StrAppend(out, size < 0 ? "?" : absl::StrCat(size));
+                  }), "]"));
+  };
+  const Quantization& q = plan_.quantization;
+  const int64_t rows = plan_.transposes_kernel ? units_ : depth;
+  const int64_t columns = plan_.transposes_kernel ? depth : units_;
+  const auto packed = [&](int64_t size, Pairs pairs) {
+    return q.pairs == pairs && size > 0 ? size - size / 2 : size;
+  };
+  TF_RETURN_IF_ERROR(check(kWeights, {packed(rows, Pairs::kOfRows),
+                                      packed(columns, Pairs::kOfColumns)}));
+  const int64_t channels = q.groups_columns ? rows : columns;
+  if (!plan_.Has(kGroups)) {
+    const int64_t count = shape(kScales).num_elements();
+    return count < 0 || channels < 0 || count == channels
+               ? absl::OkStatus()
+               : misfit(kScales, absl::StrCat(channels, " elements"));
+  }
+  const int64_t groups = shape(kScales).dims() == 2
+                             ? shape(kScales).dim_size(q.groups_columns ? 1 : 0)
+                             : -1;
+  for (const RowInput place : {kScales, kZeros}) {
+    TF_RETURN_IF_ERROR(q.groups_columns ? check(place, {channels, groups})
+                                        : check(place, {groups, channels}));
+  }
+  return check(kGroups, {q.groups_columns ? columns : rows});
+}
+
 absl::Status RowSpec::ReadOptions(const GetAttr& get) {
   tensorflow::DataType dtype;
   TF_RETURN_IF_ERROR(get("T", &dtype));
@@ -225,6 +302,7 @@ absl::Status RowSpec::ReadOptions(const GetAttr& get) {
             tensorflow::DataTypeSize(dtype) == SumWidthOf(plan_.type),
         "pass scale and offset as float32, or as float64 if inputs is.");
   }
+  if (pass() == RowPass::kQuantizedDense) TF_RETURN_IF_ERROR(ReadQuantization(get));
   // In the order of Activation.
   constexpr absl::string_view kNames[] = {
       "", "relu", "gelu", "gelu_approximate", "silu", "tanh", "sigmoid"};
@@ -237,7 +315,7 @@ absl::Status RowSpec::ReadOptions(const GetAttr& get) {
                            absl::StrJoin(kNames, "', '"), "'.")));
   plan_.activation = static_cast<Activation>(found - kNames);
   const bool is_forward =
-      pass() == RowPass::kDense || pass() == RowPass::kRoutedDense;
+      pass() != RowPass::kDenseGrad && pass() != RowPass::kRoutedDenseGrad;
   return Require(is_forward || name.empty() ||
                      plan_.Has(plan_.is_routed() ? kRoutedSlopes : kSlopes),
                  "the gradient of an activation needs its slopes.");
@@ -268,12 +346,14 @@ absl::Status RowSpec::Refuse(const Shapes& inputs, int input) const {
 }
 
 absl::Status RowSpec::Infer(const Shapes& inputs, Shapes* outputs) const {
-  Sizes sizes;
+  Sizes sizes(units_);
   for (int i = 0; i < static_cast<int>(inputs.size()); ++i) {
     if (!sizes.Add(inputs_[i], inputs[i])) return Refuse(inputs, i);
   }
   TF_RETURN_IF_ERROR(Require(!plan_.is_cross_entropy() || sizes.width() != 0,
                              "kernel has no classes. Pass one or more."));
+  if (pass() == RowPass::kQuantizedDense)
+    TF_RETURN_IF_ERROR(CheckQuantized(inputs, sizes.depth()));
   outputs->assign(outputs_.size(), {});
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (const auto dims = sizes.Of(outputs_[i]))
@@ -291,8 +371,12 @@ RowPlan RowSpec::PlanFor(const Shapes& inputs) const {
     if (at != absl::string_view::npos && !inputs_[i].has_rows())
       plan.width = inputs[i].dim_size(static_cast<int>(at));
   }
-  if (plan.is_routed())
-    plan.experts = inputs[has_mask() ? kWeights : kWeights - 1].dim_size(0);
+  if (plan.is_routed()) plan.experts = inputs[plan.IndexOf(kWeights)].dim_size(0);
+  if (pass() == RowPass::kQuantizedDense) {
+    Quantization& q = plan.quantization;
+    plan.width = units_;
+    q.groups = plan.Has(kGroups) ? inputs[plan.IndexOf(kScales)].dim_size(q.groups_columns ? 1 : 0) : 1;
+  }
   // Rows with no elements need no work, and there may be any number of them,
   // unless each has a route.
   const auto sizes = inputs[0].dim_sizes();

@@ -23,6 +23,7 @@ inline constexpr const char* kRowOps[] = {"TfWhere>Dense",
                                           "TfWhere>Norm",
                                           "TfWhere>NormGrad",
                                           "TfWhere>Dropout",
+"TfWhere>QuantizedDense",
                                           "TfWhere>RoutedDense",
                                           "TfWhere>RoutedDenseGrad",
                                           "TfWhere>LinearCrossEntropy",
@@ -31,13 +32,15 @@ inline constexpr const char* kRowOps[] = {"TfWhere>Dense",
 // An input or an output.
 struct RowTensor {
   bool is_mask() const { return labels == "?"; }
+  bool is_quantized() const { return labels == "~"; }
   bool has_rows() const { return labels.front() == '*'; }
   // The labels of the dimensions after those of the rows.
   absl::string_view last() const { return labels.substr(has_rows() ? 1 : 0); }
 
   const char* name;
   // `*` stands for the dimensions of the rows, and a letter for one more.
-  // Dimensions of one label have one size. `?` is a mask of the rows.
+  // Dimensions of one label have one size. `?` is a mask of the rows, and `~`
+  // a part of a quantized kernel, whose shapes have rules of their own.
   absl::string_view labels;
   const char* count = nullptr;  // The attr that is 0 if the tensor is absent.
 };
@@ -60,6 +63,8 @@ class RowSpec {
   RowPass pass() const { return plan_.pass; }
   const char* function() const { return function_; }
   bool is_routed() const { return plan_.is_routed(); }
+  // That of a quantized layer, for which it is an attr. Otherwise -1.
+  int64_t units() const { return units_; }
   bool has_mask() const { return plan_.Has(kChoices); }
   // Those that are present.
   const std::vector<RowTensor>& inputs() const { return inputs_; }
@@ -79,10 +84,13 @@ class RowSpec {
   absl::Status ReadTensors(const GetAttr& get);
   absl::Status ReadOptions(const GetAttr& get);
   absl::Status ReadLossOptions(const GetAttr& get);
+  absl::Status ReadQuantization(const GetAttr& get);
+  absl::Status CheckQuantized(const Shapes& inputs, int64_t depth) const;
   absl::Status Require(bool holds, absl::string_view remedy) const;
   absl::Status Refuse(const Shapes& inputs, int input) const;
 
   RowPlan plan_;
+  int64_t units_ = -1;
   const char* function_ = "";
   std::vector<RowTensor> inputs_;
   std::vector<RowTensor> outputs_;

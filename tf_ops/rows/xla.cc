@@ -23,7 +23,9 @@ class RowDims {
   RowDims(XlaOpKernelContext* ctx, const RowSpec& spec)
       : rows_(DimsOf(ctx->Input(kInputs))) {
     rows_.pop_back();
+    if (spec.units() >= 0) letters_.emplace('n', Dim{spec.units(), {}});
     for (int i = 0; i < ctx->num_inputs(); ++i) {
+      if (spec.inputs()[i].is_quantized()) continue;
       const Dims own = DimsOf(ctx->Input(i));
       const absl::string_view last = spec.inputs()[i].last();
       for (size_t d = 0; d < last.size() && !spec.inputs()[i].is_mask(); ++d)
@@ -142,6 +144,15 @@ class RowLowering : public Lowering {
     std::vector<XlaOp> operands;
     for (int i = 0; i < ctx->num_inputs(); ++i) {
       if (spec_.inputs()[i].is_mask()) continue;
+      if (spec_.inputs()[i].is_quantized()) {
+        if (all.depth().is_dynamic() || IsAnyDynamic(DimsOf(ctx->Input(i)), 0)) {
+          return absl::InvalidArgumentError(
+              "quantized dense: under XLA, only the number of rows may depend "
+              "on the data. Give the other sizes a static value.");
+        }
+        operands.push_back(ctx->Input(i));
+        continue;
+      }
       operands.push_back(Operand(ctx, i, all));
       shapes[i] =
           tensorflow::PartialTensorShape(BoundsOf(all.Of(spec_.inputs()[i])));
@@ -180,7 +191,7 @@ bool LowerRowOps() {
 
 const bool kRowOpsAreLowered =
     LowerRowOps<RowPass::kDense, RowPass::kDenseGrad, RowPass::kNorm,
-                RowPass::kNormGrad, RowPass::kDropout, RowPass::kRoutedDense,
+                RowPass::kNormGrad, RowPass::kDropout, RowPass::kQuantizedDense, RowPass::kRoutedDense,
                 RowPass::kRoutedDenseGrad, RowPass::kCrossEntropy,
                 RowPass::kCrossEntropyGrad>();
 

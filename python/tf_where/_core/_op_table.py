@@ -116,7 +116,7 @@ _ROWS: list[tuple[str | Iterable[str], Entry]] = [
     ),
     ("Conv2DBackpropInput Conv3DBackpropInputV2", Entry(Form.IMAGES, _ANY, 2)),
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", Entry(Form.BATCH_NORM, _ANY)),
-    ("TfWhere>Dense TfWhere>Norm", Entry(Form.ROW_LAYER, _ANY)),
+    ("TfWhere>Dense TfWhere>Norm TfWhere>QuantizedDense", Entry(Form.ROW_LAYER, _ANY)),
     ("TfWhere>LinearCrossEntropy TfWhere>RoutedDense", Entry(Form.ROWS_WITH_CLASSES, _ANY)),
     ("TfWhere>Dropout", Entry(Form.DROPOUT, _ANY)),
     ("BatchMatMulV2 Einsum MatMul", Entry(Form.PRODUCT, _ANY)),

@@ -64,6 +64,6 @@ def makes_values_to_size(op_type: str) -> bool:
 WEIGHTED = tuple(
     named("""
         BatchMatMul BiasAdd Conv Depthwise Einsum MatMul TfWhere>Dense TfWhere>LinearCrossEntropy
-        TfWhere>Norm TfWhere>RoutedDense
+        TfWhere>Norm TfWhere>QuantizedDense TfWhere>RoutedDense
     """)
 )

@@ -7,7 +7,11 @@ import tensorflow as tf
 
 from tf_where._core import _arguments, _dtypes, _operands, _public, _ragged, _shapes
 from tf_where._core._types import TensorLike
-from tf_where._rows import native, stock
+from tf_where._rows import (
+    native,
+    quantized,  # noqa: F401 (A loaded model needs its gradient.)
+    stock,
+)
 from tf_where._truth.api import to_condition, to_mask
 
 

@@ -1,9 +1,6 @@
 """Tries the overrides on tiny layers, since they rely on internals that Keras may change."""
 
-import concurrent.futures
 import functools
-import random
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where.keras import _patches, _table
+from tf_where.keras import _isolated, _patches, _table
 from tf_where.keras._layers.kind import TOKENS, WIDTH, Kind, Trial
 from tf_where.keras._steps import model as _model
 
@@ -67,33 +64,9 @@ def _compare_steps() -> None:
     np.testing.assert_allclose(figures[1], figures[0], 1e-3, 1e-4)
 
 
-def _problem(name: str, compare: Callable[[], None]) -> str | None:
-    def run() -> None:
-        keras.config.set_dtype_policy("float32")
-        with tf.device("CPU:0"):
-            compare()
-
-    # New layers draw their seeds from `random`. Some compute in `floatx`, whatever their dtype is.
-    state, floatx = random.getstate(), keras.config.floatx()
-    keras.config.set_floatx("float32")
-    try:
-        # A new thread is outside any scope of TensorFlow's or Keras's.
-        with concurrent.futures.ThreadPoolExecutor(1) as pool, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            pool.submit(run).result()
-    except Exception as error:
-        is_wrong = isinstance(error, AssertionError)
-        found = "gave other values" if is_wrong else f"raised {error!r:.200}"
-        return f"Keras {keras.__version__} has changed inside: a trial of {name} {found}"
-    finally:
-        random.setstate(state)
-        keras.config.set_floatx(floatx)
-    return None
-
-
 @functools.cache
 def _of_class(trials: Callable[[Any], Iterable[Trial]], base: type) -> str | None:
-    return _problem(base.__name__, lambda: _compare(trials(base)))
+    return _isolated.problem(base.__name__, lambda: _compare(trials(base)))
 
 
 def of_layers(kinds: dict[keras.Layer, Kind]) -> dict[keras.Layer, str]:
@@ -105,4 +78,4 @@ def of_layers(kinds: dict[keras.Layer, Kind]) -> dict[keras.Layer, str]:
 @functools.cache
 def of_steps() -> str | None:
     """Why the traced steps of a model cannot be rewritten, or None."""
-    return _problem("a training step", _compare_steps)
+    return _isolated.problem("a training step", _compare_steps)

@@ -39,14 +39,14 @@ constexpr int64_t PitchFor(int64_t columns) {
   return pitch % (8 * kLine) == 0 ? pitch + kLine : pitch;
 }
 
-// c = a b, or c += a b. The elements of b may be of a narrower type.
-template <typename S, typename B = S>
+// c = a b, or c += a b.
+template <typename S>
 struct Product {
   int64_t rows;
   int64_t inner;
   int64_t columns;
   Strided<S> a;
-  Matrix<B> b;
+  Matrix<S> b;
   Matrix<S> c;
   bool adds;
 };

@@ -8,6 +8,8 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "tf_ops/common/cpu/stores.h"
@@ -18,8 +20,13 @@ namespace {
 
 // About 15 us of traffic in cache, which is what waking a thread costs.
 constexpr int64_t kMinBytesPerThread = int64_t{512} << 10;
+// The same for a thread that is still awake, and takes under 1 us to start.
+constexpr int64_t kMinBytesIfAwake = int64_t{64} << 10;
 // The smallest range: long enough to hide its set-up and the prefetcher's.
 constexpr int64_t kMinRangeBytes = int64_t{128} << 10;
+// How long a thread stays awake after its work. The ops between two products of
+// a model take less.
+constexpr std::chrono::microseconds kLingerTime(100);
 // The last range of another thread usually ends within this time, and sooner
 // than a sleeping caller would wake.
 constexpr std::chrono::microseconds kSpinTime(100);
@@ -92,23 +99,116 @@ class Job {
   std::condition_variable finished_;
 };
 
+// A thread's turn in a job.
+struct Turn {
+  std::shared_ptr<Job> job;
+  int64_t thread = 0;
+};
+
+// Where threads wait, awake, for the next job of any caller.
+class Bench {
+ public:
+  int64_t waiting() const { return waiting_.load(std::memory_order_relaxed); }
+
+  // False if no thread waits.
+  bool Offer(const Turn& turn) {
+    for (int64_t i = 0; i < kSeats && waiting() > 0; ++i) {
+      Seat& seat = seats_[i];
+      if (!seat.Change(kWaiting, kClaimed)) continue;
+      --waiting_;
+      seat.turn = turn;
+      seat.state = kWorking;
+      return true;
+    }
+    return false;
+  }
+
+  // Takes a turn, and then those that are offered soon enough. Of a pool with
+  // `threads`, one always goes back, so that other work cannot starve.
+  void Serve(Turn turn, int64_t threads) {
+    turn.job->Work(turn.thread);
+    for (int64_t i = 0; i < std::min(kSeats, threads - 1); ++i) {
+      Seat& seat = seats_[i];
+      if (!seat.Change(kFree, kWorking)) continue;
+      while (WaitOn(seat)) {
+        turn = std::move(seat.turn);
+        turn.job->Work(turn.thread);
+      }
+      return;
+    }
+  }
+
+ private:
+  static constexpr int64_t kSeats = 64;
+  enum State : uint8_t { kFree, kWaiting, kClaimed, kWorking };
+
+  struct alignas(kCacheLine) Seat {
+    bool Change(State from, State to) {
+      return state == from && state.compare_exchange_strong(from, to);
+    }
+
+    std::atomic<State> state{kFree};
+    Turn turn;
+  };
+
+  // False if no turn came, and the seat is free again.
+  bool WaitOn(Seat& seat) {
+    const auto deadline = std::chrono::steady_clock::now() + kLingerTime;
+    ++waiting_;
+    seat.state = kWaiting;
+    while (seat.state != kWorking) {
+      if (std::chrono::steady_clock::now() > deadline &&
+          seat.Change(kWaiting, kFree)) {
+        --waiting_;
+        return false;
+      }
+      std::this_thread::yield();  // To a caller that has no core.
+    }
+    return true;
+  }
+
+  Seat seats_[kSeats];
+  std::atomic<int64_t> waiting_{0};
+};
+
+// Threads may still be on it when the process ends.
+Bench& TheBench() {
+  static Bench& bench = *new Bench();
+  return bench;
+}
+
+// How many threads pay for `count` items.
+int64_t ThreadsForItems(const Workers& workers, int64_t count,
+                        int64_t item_bytes) {
+  if (workers.threads <= 1) return 1;
+  const auto with_least = [&](int64_t bytes) {
+    return count / CeilDiv(bytes, std::max<int64_t>(item_bytes, 1));
+  };
+  int64_t threads = with_least(kMinBytesPerThread);
+  if (const int64_t most = with_least(kMinBytesIfAwake); most > 1)
+    threads = std::max(threads, std::min(most, 1 + TheBench().waiting()));
+  return std::clamp<int64_t>(threads, 1, workers.threads);
+}
+
 }  // namespace
 
 void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
                  const std::function<void(int64_t, int64_t)>& fn) {
   if (count == 0) return;
-  item_bytes = std::max<int64_t>(item_bytes, 1);
-  const int64_t threads = std::min<int64_t>(
-      workers.threads, count / CeilDiv(kMinBytesPerThread, item_bytes));
-  if (threads <= 1) {
+  const int64_t threads = ThreadsForItems(workers, count, item_bytes);
+  if (threads == 1) {
     fn(0, count);
     return;
   }
   const auto job = std::make_shared<Job>(
-      count, CeilDiv(kMinRangeBytes, item_bytes), threads, fn);
+      count, CeilDiv(kMinRangeBytes, std::max<int64_t>(item_bytes, 1)), threads,
+      fn);
   try {
     for (int64_t i = 1; i < threads; ++i) {
-      workers.schedule([job, i] { job->Work(i); });
+      if (TheBench().Offer({job, i})) continue;
+      workers.schedule([turn = Turn{job, i}, size = workers.threads] {
+        TheBench().Serve(turn, size);
+      });
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // Threads that did start are using `fn`, so carry on with fewer.
@@ -118,17 +218,13 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
 }
 
 int64_t ThreadsFor(const Workers& workers, int64_t bytes) {
-  return std::clamp<int64_t>(bytes / kMinBytesPerThread, 1,
-                             std::max(workers.threads, 1));
+  return ThreadsForItems(workers, bytes, 1);
 }
 
 void ParallelTasks(const Workers& workers, int64_t count, int64_t task_bytes,
                    const std::function<void(TaskQueue&)>& work) {
   TaskQueue tasks(count);
-  const int64_t per_thread =
-      CeilDiv(kMinBytesPerThread, std::max<int64_t>(task_bytes, 1));
-  const int64_t threads =
-      std::clamp<int64_t>(count / per_thread, 1, std::max(workers.threads, 1));
+  const int64_t threads = ThreadsForItems(workers, count, task_bytes);
   ParallelFor(workers, threads, kMinBytesPerThread, [&](int64_t, int64_t) {
     if (!tasks.is_empty()) work(tasks);
   });

@@ -27,11 +27,13 @@ struct Workers {
 //
 // The caller works too and never waits for a thread that has not started, so
 // this is safe on a busy pool and from inside the pool. An exception from any
-// thread is thrown in the caller.
+// thread is thrown in the caller. A thread that has helped stays awake for a
+// moment, and then helps with much smaller work too.
 void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
                  const std::function<void(int64_t, int64_t)>& fn);
 
-// How many threads pay for work that reads and writes about `bytes`.
+// How many threads pay for work that reads and writes about `bytes`. That
+// depends on how many are awake.
 int64_t ThreadsFor(const Workers& workers, int64_t bytes);
 
 // The numbers from 0 up to a count, each for one thread.

@@ -33,8 +33,27 @@ inline constexpr int64_t kTileVectors = HWY_ARCH_ARM_A64 ? 4 : 2;
 template <typename S>
 inline constexpr int64_t kLanesOf = hn::MaxLanes(hn::ScalableTag<S>());
 
+// The arithmetic of a tile. A lane holds one word, which here is one value.
+// rows/cpu/words_simd.cc has those with several values in a word.
+struct FloatMath {
+  static constexpr int64_t kPerWord = 1;
+
+  template <typename V>
+  static HWY_INLINE V MulAdd(V left, V right, V sum) {
+    return hn::MulAdd(left, right, sum);
+  }
+  template <typename V>
+  static HWY_INLINE V Add(V a, V b) {
+    return hn::Add(a, b);
+  }
+  template <typename V>
+  static HWY_INLINE hn::TFromV<V> Total(V sums) {
+    return hn::ReduceSum(hn::DFromV<V>(), sums);
+  }
+};
+
 // Calls `meanwhile()` for each step along the inner dimension.
-template <size_t kRows, size_t kVectors, typename S, typename Fn>
+template <size_t kRows, size_t kVectors, typename Math, typename S, typename Fn>
 HWY_INLINE void MultiplyTile(const Product<S>& p, int64_t row, int64_t column,
                              const Fn& meanwhile) {
   const hn::ScalableTag<S> d;
@@ -65,26 +84,26 @@ HWY_INLINE void MultiplyTile(const Product<S>& p, int64_t row, int64_t column,
     Unrolled<kRows>([&](int64_t i) HWY_ATTR {
       const auto left = hn::Set(d, a[i * down]);
       Unrolled<kVectors>([&](int64_t j) HWY_ATTR {
-        sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
+        sums[i][j] = Math::MulAdd(left, right[j], sums[i][j]);
       });
     });
   }
   // A long sum that is added block by block gathers far less rounding error.
   if (p.adds) {
     for_each_sum([&](auto& sum, S* at)
-                     HWY_ATTR { sum = hn::Add(sum, hn::LoadU(d, at)); });
+                     HWY_ATTR { sum = Math::Add(sum, hn::LoadU(d, at)); });
   }
   for_each_sum([&](auto& sum, S* at) HWY_ATTR { hn::StoreU(sum, d, at); });
 }
 
-template <size_t kRows, typename S>
+template <size_t kRows, typename Math, typename S>
 HWY_NOINLINE HWY_FLATTEN void MultiplyRows(const Product<S>& p, int64_t row) {
   int64_t column = 0;
   const auto cover = [&](auto vectors) HWY_ATTR {
     constexpr int64_t kVectors = decltype(vectors)::value;
     for (; column + (kVectors - 1) * kLanesOf<S> < p.columns;
          column += kVectors * kLanesOf<S>) {
-      MultiplyTile<kRows, kVectors>(p, row, column, [] {});
+      MultiplyTile<kRows, kVectors, Math>(p, row, column, [] {});
     }
   };
   // Few rows take more vectors, so that as many sums are in flight.
@@ -94,11 +113,11 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRows(const Product<S>& p, int64_t row) {
   cover(std::integral_constant<int64_t, 1>());
 }
 
-template <typename S, size_t... kIndices>
+template <typename Math, typename S, size_t... kIndices>
 HWY_INLINE void MultiplyByHeight(const Product<S>& p, int64_t row, int64_t rows,
                                  std::index_sequence<kIndices...> /*all*/) {
   static constexpr void (*kByRows[])(
-      const Product<S>&, int64_t) = {MultiplyRows<kIndices + 1, S>...};
+      const Product<S>&, int64_t) = {MultiplyRows<kIndices + 1, Math, S>...};
   kByRows[rows - 1](p, row);
 }
 
@@ -109,12 +128,12 @@ inline int64_t StripHeight(int64_t rows_left) {
 }
 
 // Calls `before()` for each strip of tiles.
-template <typename S, typename Fn>
+template <typename Math = FloatMath, typename S, typename Fn>
 HWY_INLINE void Multiply(const Product<S>& p, const Fn& before) {
   for (int64_t row = 0; row < p.rows;) {
     const int64_t rows = StripHeight(p.rows - row);
     before();
-    MultiplyByHeight(p, row, rows, std::make_index_sequence<kTileRows>());
+    MultiplyByHeight<Math>(p, row, rows, std::make_index_sequence<kTileRows>());
     row += rows;
   }
 }

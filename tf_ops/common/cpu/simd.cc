@@ -1,6 +1,7 @@
 #include "tf_ops/common/cpu/simd.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <initializer_list>
 #include <string>
@@ -46,25 +47,60 @@ CpuFeatures DetectFeatures() {
   return features;
 }
 
+// For a target that this CPU has.
+DotProducts DetectDotProducts([[maybe_unused]] Simd simd) {
+#if TF_WHERE_HAS_DOT_PRODUCTS
+  constexpr unsigned kExtendedFeatures = 7;
+  unsigned first[4] = {};
+  unsigned second[4] = {};
+  __get_cpuid_count(kExtendedFeatures, 0, first, first + 1, first + 2,
+                    first + 3);
+  __get_cpuid_count(kExtendedFeatures, 1, second, second + 1, second + 2,
+                    second + 3);
+  if (simd == Simd::kAvx2) return {(second[0] & bit_AVXVNNI) != 0, false};
+  if (simd == Simd::kAvx512) {
+    return {(first[2] & bit_AVX512VNNI) != 0,
+            (second[0] & bit_AVX512BF16) != 0};
+  }
+#endif
+  return {};
+}
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 struct Setting {
-  Simd simd;
+  Setting() {
+    const std::string name = Variable("TF_WHERE_SIMD");
+    bool is_known = name.empty();
+    for (const Simd cap : {Simd::kBaseline, Simd::kAvx2, Simd::kAvx512}) {
+      if (name != SimdName(cap)) continue;
+      simd = std::min(simd, cap);
+      is_known = true;
+    }
+    if (!is_known) {
+      error = "TF_WHERE_SIMD is '" + name +
+              "'. Set it to avx512, avx2 or baseline, or unset it.";
+    }
+    dot_products = DetectDotProducts(simd);
+    const std::string dots = Variable("TF_WHERE_DOT_PRODUCTS");
+    allows_dot_products = dots != "0";
+    if (!dots.empty() && dots != "0" && dots != "1") {
+      error = "TF_WHERE_DOT_PRODUCTS is '" + dots +
+              "'. Set it to 0 or 1, or unset it.";
+    }
+  }
+
+  Simd simd = BestSimd(DetectFeatures());
+  DotProducts dot_products;
+  std::atomic<bool> allows_dot_products;
   std::string error;
 };
 
-Setting ReadSetting() {
-  const Simd best = BestSimd(DetectFeatures());
-  const char* value = std::getenv("TF_WHERE_SIMD");
-  const std::string name = value == nullptr ? "" : value;
-  if (name.empty()) return {best, ""};
-  for (const Simd cap : {Simd::kBaseline, Simd::kAvx2, Simd::kAvx512}) {
-    if (name == SimdName(cap)) return {std::min(best, cap), ""};
-  }
-  return {best, "TF_WHERE_SIMD is '" + name +
-                    "'. Set it to avx512, avx2 or baseline, or unset it."};
-}
-
-const Setting& GetSetting() {
-  static const Setting& setting = *new Setting(ReadSetting());
+Setting& GetSetting() {
+  static Setting& setting = *new Setting();
   return setting;
 }
 
@@ -88,6 +124,13 @@ Simd BestSimd(const CpuFeatures& features) {
 }
 
 Simd ActiveSimd() { return GetSetting().simd; }
+
+DotProducts ActiveDotProducts() {
+  const Setting& setting = GetSetting();
+  return setting.allows_dot_products ? setting.dot_products : DotProducts();
+}
+
+void AllowDotProducts(bool allows) { GetSetting().allows_dot_products = allows; }
 
 const std::string& SimdSettingError() { return GetSetting().error; }
 

@@ -8,6 +8,13 @@
 #include <set>
 #include <string>
 
+// Whether the assembler can be trusted to know those of DotProducts.
+#if defined(__x86_64__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define TF_WHERE_HAS_DOT_PRODUCTS 1
+#else
+#define TF_WHERE_HAS_DOT_PRODUCTS 0
+#endif
+
 namespace tf_where::cpu {
 
 enum class Simd : uint8_t { kBaseline, kAvx2, kAvx512 };
@@ -23,7 +30,19 @@ Simd ActiveSimd();
 
 const char* SimdName(Simd simd);
 
-// Why the value of TF_WHERE_SIMD is not valid; empty if it is.
+// The instructions that add several products of narrow values to each lane.
+struct DotProducts {
+  bool of_bytes = false;  // VNNI.
+  bool of_bfloat16 = false;
+};
+
+// Those that the active target can use here, unless they are turned off.
+DotProducts ActiveDotProducts();
+
+// Overrides TF_WHERE_DOT_PRODUCTS, which turns them off if it is 0.
+void AllowDotProducts(bool allows);
+
+// Why the value of one of those two variables is not valid; empty if they are.
 const std::string& SimdSettingError();
 
 // The version of a function for the active target. One that was not compiled

@@ -11,7 +11,7 @@ namespace tf_where::cpu {
 using TransposeFn = void (*)(const void* in, int64_t rows, int64_t columns,
                              int64_t in_pitch, void* out, int64_t out_pitch);
 
-// The loop for values of 4 or 8 bytes.
+// The loop for values of 2, 4 or 8 bytes.
 TransposeFn ChooseTranspose(int width);
 
 }  // namespace tf_where::cpu

@@ -28,6 +28,21 @@ HWY_INLINE void TransposeBlock(const S* const* rows, int64_t j, int64_t count,
   if constexpr (sizeof(S) == 8) {
     hn::StoreU(ab_low, d, out);
     if (count > 1) hn::StoreU(ab_high, d, out + pitch);
+  } else if constexpr (sizeof(S) == 2) {
+    // Each round interleaves the first half of the rows with the second.
+    hn::Vec<decltype(d)> block[8];
+    for (int i = 0; i < 8; ++i) block[i] = hn::LoadU(d, rows[i] + j);
+    for (int round = 0; round < 3; ++round) {
+      hn::Vec<decltype(d)> next[8];
+      for (size_t i = 0; i < 4; ++i) {
+        next[2 * i] = hn::InterleaveLower(d, block[i], block[i + 4]);
+        next[2 * i + 1] = hn::InterleaveUpper(d, block[i], block[i + 4]);
+      }
+      for (int i = 0; i < 8; ++i) block[i] = next[i];
+    }
+    for (int i = 0; i < 8; ++i) {
+      if (i < count) hn::StoreU(block[i], d, out + i * pitch);
+    }
   } else {
     const auto c = hn::LoadU(d, rows[2] + j);
     const auto e = hn::LoadU(d, rows[3] + j);
@@ -67,6 +82,7 @@ void Transpose(const void* in, int64_t rows, int64_t columns, int64_t in_pitch,
 }
 
 TransposeFn FindTranspose(int width) {
+  if (width == 2) return Transpose<uint16_t>;
   return width == 8 ? Transpose<double> : Transpose<float>;
 }
 

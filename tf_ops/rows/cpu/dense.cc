@@ -13,9 +13,55 @@
 namespace tf_where::cpu {
 namespace {
 
-// Writes zeros to the unselected rows of one or two tensors.
+// A copy of a matrix with a row for each of its columns, in S or in a narrower
+// type that holds its values.
+template <typename S>
+class Transposed {
+ public:
+  Transposed(const Rows& from, int64_t rows, int64_t columns, FloatType type,
+             const Workers& workers)
+      : copy_{nullptr, type, PitchFor<S>(rows)},
+        memory_(columns * copy_.pitch * WidthOf(type) / sizeof(S), workers.memory) {
+    // A square that fits the first-level cache. Its side is whole blocks of
+    // the transposition, so that one does not spill into its neighbour.
+    constexpr int64_t kSide = 64;
+    copy_.data = memory_.data();
+    const auto widen = ChooseConversions<S>(from.type).widen;
+    const TransposeFn transpose = ChooseTranspose(WidthOf(type));
+    const int64_t bytes = 2 * kSide * columns * WidthOf(type);
+    const auto copy = [&](int64_t i, int64_t j, const Rows& square) {
+      const int64_t height = std::min(kSide, rows - i);
+      const int64_t width = std::min(kSide, columns - j);
+      for (int64_t k = 0; k < height; ++k) {
+        if (type == kTypeOf<S>) {
+          widen(from.At(i + k, j), width, 1, reinterpret_cast<S*>(square.At(k)));
+        } else {
+          std::copy_n(from.At(i + k, j), width * WidthOf(type), square.At(k));
+        }
+      }
+      transpose(square.data, height, width, kSide, copy_.At(j, i), copy_.pitch);
+    };
+    ParallelFor(workers, CeilDiv(rows, kSide), bytes,
+                [&](int64_t begin, int64_t end) {
+                  S square[kSide * kSide] = {};
+                  for (int64_t i = begin * kSide; i < end * kSide; i += kSide) {
+                    for (int64_t j = 0; j < columns; j += kSide)
+                      copy(i, j, {square, type, kSide});
+                  }
+                });
+  }
+
+  const Rows& rows() const { return copy_; }
+
+ private:
+  Rows copy_;
+  Scratch<S> memory_;
+};
+
+}  // namespace
+
 Chore Clearing(const RowArgs& args, const Selection& selection, int64_t size,
-               void* first, void* second = nullptr) {
+               void* first, void* second) {
   return {(args.rows - selection.count()) * size * WidthOf(args.type),
           [=, &selection, rows = args.rows](int64_t part, int64_t parts) {
             const int64_t step = CeilDiv(rows, parts);
@@ -25,49 +71,13 @@ Chore Clearing(const RowArgs& args, const Selection& selection, int64_t size,
           }};
 }
 
-// A copy of a matrix in S, with a row for each of its columns.
-template <typename S>
-class Transposed {
- public:
-  Transposed(const Rows& from, int64_t rows, int64_t columns,
-             const Workers& workers)
-      : pitch_(PitchFor<S>(rows)), memory_(columns * pitch_, workers.memory) {
-    // A square that fits the first-level cache. Its side is whole blocks of
-    // the transposition, so that one does not spill into its neighbour.
-    constexpr int64_t kSide = 64;
-    const auto widen = ChooseConversions<S>(from.type).widen;
-    const TransposeFn transpose = ChooseTranspose(sizeof(S));
-    const int64_t bytes = 2 * kSide * columns * int64_t{sizeof(S)};
-    ParallelFor(workers, CeilDiv(rows, kSide), bytes,
-                [&](int64_t begin, int64_t end) {
-                  S square[kSide * kSide] = {};
-                  for (int64_t i = begin * kSide; i < end * kSide; i += kSide) {
-                    const int64_t height = std::min(kSide, rows - i);
-                    for (int64_t j = 0; j < columns; j += kSide) {
-                      const int64_t width = std::min(kSide, columns - j);
-                      for (int64_t k = 0; k < height; ++k)
-                        widen(from.At(i + k, j), width, 1, square + k * kSide);
-                      transpose(square, height, width, kSide,
-                                &memory_[j * pitch_ + i], pitch_);
-                    }
-                  }
-                });
-  }
-
-  Rows rows() const { return {memory_.data(), kTypeOf<S>, pitch_}; }
-
- private:
-  int64_t pitch_;
-  Scratch<S> memory_;
-};
-
-}  // namespace
-
 template <typename S>
 void FindKernelGradient(const KernelGradient& k, const Workers& workers) {
   const bool swaps = k.transposes;
   const int64_t height = swaps ? k.width : k.depth;
-  const Transposed<S> left(swaps ? k.grad : k.inputs, k.rows, height, workers);
+  const FloatType type = k.inputs.type;
+  const bool stays = type == k.grad.type && IsMultipliedInPairs(type);
+  const Transposed<S> left(swaps ? k.grad : k.inputs, k.rows, height, stays ? type : kTypeOf<S>, workers);
   Matmul product = {height,
                     k.rows,
                     swaps ? k.depth : k.width,
@@ -104,24 +114,26 @@ void FindProductGradients(const RowArgs& args, const ProductGradients& p,
   Rows grad = incoming;
   std::optional<Scratch<S>> chained;
   if (slopes.data != nullptr) {
+    const FloatType type = IsMultipliedInPairs(args.type) ? args.type : kTypeOf<S>;
     const int64_t pitch = PitchFor<S>(width);
-    grad = {chained.emplace(count * pitch, workers.memory).data(), kTypeOf<S>,
+    grad = {chained.emplace(count * pitch * WidthOf(type) / sizeof(S), workers.memory).data(), type,
             pitch};
   }
   if (chained || p.for_bias != nullptr) {
     const auto chain = ChooseRowLoops<S>(args.type).chain;
+    const auto round = ChooseConversions<S>(args.type).round;
+    const bool is_wide = chained && grad.type == kTypeOf<S>;
     const Scratch<S> sums = SumColumns<S>(
         workers, count, 2 * width, 3 * width * int64_t{sizeof(S)},
         [&](int64_t begin, int64_t end, S* own) {
+          S* spare = own + width;  // A row behind the sums.
           for (int64_t i = begin; i < end; ++i) {
-            // With no slopes, the products go to a spare row behind the sums.
             chain(args, incoming.At(i), chained ? slopes.At(i) : nullptr,
-                  chained ? reinterpret_cast<S*>(grad.At(i)) : own + width,
-                  own);
+                  is_wide ? reinterpret_cast<S*>(grad.At(i)) : spare, own);
+            if (chained && !is_wide) round(spare, width, 1, grad.At(i));
           }
         });
-    if (p.for_bias != nullptr)
-      ChooseConversions<S>(args.type).round(sums.data(), width, 1, p.for_bias);
+    if (p.for_bias != nullptr) round(sums.data(), width, 1, p.for_bias);
   }
 
   if (p.for_inputs.data != nullptr) {

@@ -1,4 +1,4 @@
-// What the cross-entropy and the routed layer share with the dense layer.
+// What the other products share with the dense layer.
 
 #ifndef TF_OPS_ROWS_CPU_DENSE_H_
 #define TF_OPS_ROWS_CPU_DENSE_H_
@@ -16,6 +16,10 @@ namespace tf_where::cpu {
 inline Rows KernelOf(const RowArgs& args, const void* kernel) {
   return {kernel, args.type, args.transposes_kernel ? args.depth : args.width};
 }
+
+// Writes zeros to the unselected rows of one or two tensors.
+Chore Clearing(const RowArgs& args, const Selection& selection, int64_t size,
+ void* first, void* second = nullptr);
 
 // The sum over some rows of the outer product of `inputs` and `grad`.
 struct KernelGradient {

@@ -1,5 +1,7 @@
 #include "tf_ops/rows/cpu/rows.h"
 
+#include <algorithm>
+
 namespace tf_where::cpu {
 namespace {
 
@@ -8,7 +10,7 @@ void RunAs(const RowArgs& args, const Workers& workers) {
   // In the order of RowPass.
   constexpr void (*kPasses[])(const RowArgs&, const Workers&) = {
       Dense<S>,           DenseGrad<S>,    Norm<S>,
-      NormGrad<S>,        Dropout<S>,      RoutedDense<S>,
+      NormGrad<S>,        Dropout<S>, QuantizedDense, RoutedDense<S>,
       RoutedDenseGrad<S>, CrossEntropy<S>, CrossEntropyGrad<S>};
   kPasses[static_cast<int>(args.pass)](args, workers);
 }
@@ -39,6 +41,19 @@ std::optional<std::string> CheckRoutes(const RowArgs& args) {
   return std::nullopt;
 }
 
+std::optional<std::string> CheckGroups(const RowArgs& args) {
+  const auto* groups = static_cast<const float*>(args.In(kGroups));
+  const int64_t size = args.rows == 0 ? 0 : args.grouped_size();
+  // Rounding may raise this, but then no float lies between it and the count.
+  const auto count = static_cast<float>(args.quantization.groups);
+  const auto is_wrong = [&](float group) { return !(group >= 0) | !(group < count); };
+  if (std::count_if(groups, groups + size, is_wrong) == 0) return std::nullopt;
+  return "quantized dense: g_idx holds " +
+         std::to_string(*std::find_if(groups, groups + size, is_wrong)) +
+         ", but the scales have " + std::to_string(args.quantization.groups) +
+         " groups. Quantize the layer again, or load weights that fit it.";
+}
+
 }  // namespace
 
 std::optional<std::string> RunOnRows(const RowArgs& args,
@@ -48,6 +63,9 @@ std::optional<std::string> RunOnRows(const RowArgs& args,
   }
   if (args.is_routed()) {
     if (auto error = CheckRoutes(args)) return error;
+  }
+  if (args.pass == RowPass::kQuantizedDense && args.Has(kGroups)) {
+    if (auto error = CheckGroups(args)) return error;
   }
   (args.type == FloatType::kFloat64 ? RunAs<double> : RunAs<float>)(args,
                                                                     workers);

@@ -24,6 +24,7 @@ template <typename S>
 void NormGrad(const RowArgs& args, const Workers& workers);
 template <typename S>
 void Dropout(const RowArgs& args, const Workers& workers);
+void QuantizedDense(const RowArgs& args, const Workers& workers);
 template <typename S>
 void RoutedDense(const RowArgs& args, const Workers& workers);
 template <typename S>

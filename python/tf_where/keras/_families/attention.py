@@ -10,9 +10,9 @@ import tensorflow as tf
 from tf_where.keras import _patches
 from tf_where.keras._layers import masks as _masks
 from tf_where.keras._layers.attention import ATTEND
-from tf_where.keras._layers.dense import reshape_last
 from tf_where.keras._layers.kind import TOKENS, WIDTH, Kind, Trial, from_hub, sequences, tiny
 from tf_where.keras._layers.masks import Masks
+from tf_where.keras._layers.projection import reshape_last
 from tf_where.keras._patches import Method, Override
 
 # The settings of a trial. Each class takes those that it has.

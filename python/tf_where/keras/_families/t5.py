@@ -13,9 +13,9 @@ from tf_where.keras._families.decoder import Pair, Translator
 from tf_where.keras._families.record import Family
 from tf_where.keras._generation.decoding import DecoderPass
 from tf_where.keras._layers import masks as _masks
-from tf_where.keras._layers.dense import reshape_last
 from tf_where.keras._layers.kind import Kind, from_hub
 from tf_where.keras._layers.masks import Masks
+from tf_where.keras._layers.projection import reshape_last
 from tf_where.keras._patches import Method
 
 # The attribute by which the sum tells its two parts.

@@ -1,107 +1,42 @@
 """The layers that multiply each token by a kernel."""
 
-import functools
-import math
-import string
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_where._padding import steps
 from tf_where._rows import native
 from tf_where.keras import _patches
 from tf_where.keras._generation import passes
+from tf_where.keras._layers import projection, quantized
 from tf_where.keras._layers.kind import WIDTH, Kind, Trial, instance_of, sequences
+from tf_where.keras._layers.projection import Projection
 from tf_where.keras._patches import Method
-
-# Not the sigmoid: Keras's losses want the logits before it.
-_ACTIVATIONS = {getattr(keras.activations, name): name for name in ("relu", "gelu", "silu", "tanh")}
-
-
-def _activation_name(activation: Any) -> str:
-    """As the kernel knows it, or empty."""
-    name = getattr(activation, "__name__", "")
-    if name == "gelu_approximate" and activation.__module__.startswith("keras_hub."):
-        return name
-    return next((each for function, each in _ACTIVATIONS.items() if function is activation), "")
 
 
 def _fits(x: Any, dtype: tf.DType, last: Any) -> bool:
     """Whether the kernel can run here, on an input that must end in these sizes."""
-    if not isinstance(x, tf.Tensor) or x.dtype != dtype or (x.shape.rank or 0) <= len(last):
-        return False
-    return bool(x.shape[-len(last) :] == last and native.dense.runs_native(dtype))
+    return projection.ends_in(x, dtype, last) and native.dense.runs_native(dtype)
 
 
 def _multiply(
     x: tf.Tensor, kernel: tf.Tensor, bias: Any, name: str = "", transposes: bool = False
 ) -> tf.Tensor:
-    bias = None if bias is None else tf.cast(bias, x.dtype)
     return native.dense.on(x.dtype)(
         x, kernel, bias, where=passes.rows_of(x), activation=name, transpose_kernel=transposes
     )
 
 
-def _dense(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
+def _project(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
+    x, product = given["inputs"], Projection.of(layer, layer._kernel.shape)
     # With LoRA or mixed precision, reading a kernel is a pass over all of it.
-    x, kernel = given["inputs"], passes.once(layer, lambda: tf.convert_to_tensor(layer.kernel))
-    if not _fits(x, kernel.dtype, kernel.shape[:1]):
+    matrix = passes.once(layer, lambda: product.matrix(layer.kernel))
+    if not _fits(x, matrix.dtype, product.inner):
         return stock(**given)
-    name = _activation_name(layer.activation)
-    result = _multiply(x, kernel, layer.bias, name)
-    return result if name or layer.activation is None else layer.activation(result)
-
-
-@functools.cache
-def _parse(equation: str, bias_axes: str | None) -> tuple[str, str, str] | None:
-    """The letters of the kernel, of the input's last axes, and of those that take their place."""
-    inputs, kernel, result = equation.replace("->", ",").split(",")
-    summed = "".join(each for each in inputs if each in kernel)
-    rows, added = inputs.removesuffix(summed), result[len(inputs) - len(summed) :]
-    is_product = result == rows + added and sorted(kernel) == sorted(set(summed + added))
-    is_plain = set(kernel) <= set(string.ascii_letters) and not set(summed) & set(result)
-    fits = is_product and is_plain and rows and summed and added
-    return (kernel, summed, added) if fits and set(bias_axes or "") <= set(added) else None
-
-
-def reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
-    """With these sizes in place of its last `count` axes."""
-    if x.shape[-count:] == sizes:
-        return x
-    leading = x.shape[:-count]
-    if passes.current.value and leading.as_list() == [1, None]:  # A constant saves three ops.
-        return tf.reshape(x, [1, -1, *sizes])
-    known = leading.as_list() if leading.is_fully_defined() else tf.shape(x)[:-count]
-    result = tf.reshape(x, tf.concat([known, sizes], 0))
-    result.set_shape(leading.concatenate(sizes))
-    return result
-
-
-def _einsum(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    x, shape = given["inputs"], layer._kernel.shape
-    letters, summed, added = _parse(layer.equation, layer.bias_axes) or ("", "", "")
-    inner, outer = ([shape[letters.index(c)] for c in each] for each in (summed, added))
-    depth, units, transposes = math.prod(inner), math.prod(outer), letters == added + summed
-
-    def flat_kernel() -> tf.Tensor:
-        kernel = tf.convert_to_tensor(layer.kernel)
-        if not transposes and letters != summed + added:
-            kernel = tf.transpose(kernel, [letters.index(each) for each in summed + added])
-        return tf.reshape(kernel, [units, depth] if transposes else [depth, units])
-
-    def flat_bias() -> tf.Tensor:
-        bias = layer.bias
-        return tf.reshape(bias if bias.shape == outer else tf.broadcast_to(bias, outer), [units])
-
-    matrix = passes.once(layer, flat_kernel)
-    if not _fits(x, matrix.dtype, inner):
-        return stock(**given)
-    bias = None if layer.bias is None else passes.once((layer, "bias"), flat_bias)
-    name = _activation_name(layer.activation)
-    rows = _multiply(reshape_last(x, len(inner), [depth]), matrix, bias, name, transposes)
-    result = reshape_last(rows, 1, outer)
+    bias, name = product.bias(layer, x.dtype), projection.activation_name(layer.activation)
+    rows = _multiply(product.rows(x), matrix, bias, name, product.is_transposed)
+    result = projection.reshape_last(rows, 1, product.outer)
     return result if name or layer.activation is None else layer.activation(result)
 
 
@@ -145,40 +80,8 @@ def _distributes_dense(layer: keras.Layer) -> type | None:
     return base if isinstance(layer, base) and isinstance(layer.layer, keras.layers.Dense) else None
 
 
-def _quantized(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
-    """Keras's own product, which is marked so that it can run on the valid tokens alone."""
-    args = given.pop("args", ())
-    x = args[0] if args else given["inputs"]
-    is_lookup = isinstance(layer, keras.layers.Embedding) and given.get("reverse") is not True
-    # In float8, a layer keeps the greatest input of all.
-    if is_lookup or layer.quantization_mode == "float8" or not tf.is_symbolic_tensor(x):
-        return stock(*args, **given)
-    letters = _parse(layer.equation, layer.bias_axes) if hasattr(layer, "equation") else None
-    # The layer without its activation, which need not keep the tokens apart.
-    bare, options = object.__new__(type(layer)), {k: v for k, v in given.items() if k != "inputs"}
-    vars(bare).update(vars(layer), activation=None)
-    casts = _patches.scope("autocast_scope")
-
-    def product(rows: tf.Tensor) -> tf.Tensor:
-        with keras.src.backend.common.AutocastScope(casts and casts.dtype):
-            return type(layer).quantized_call(bare, rows, **options)
-
-    result, activation = product(x), getattr(layer, "activation", None)
-    count = (x.shape.rank or 0) - (len(letters[1]) if letters else 1)
-    steps.mark_as_rowwise(result, [x], count, product)
-    return result if activation is None else activation(result)
-
-
-def is_quantized(layer: keras.Layer) -> bool:
-    """Whether the layer runs its `quantized_call`."""
-    return getattr(layer, "quantization_mode", None) is not None
-
-
-QUANTIZED = "it is quantized, so its product is Keras's own. Only float weights reach the kernel"
-
-
 def _objects(layer: keras.Layer) -> str | None:
-    if hasattr(layer, "equation") and not _parse(layer.equation, layer.bias_axes):
+    if not projection.letters_of(layer):
         return f"{layer.equation} is not one product, and one bias, for each token"
     return None
 
@@ -201,14 +104,22 @@ def _trials(base: Any) -> Iterator[Trial]:
 
 def _kind(base: type, call: _patches.Override, is_optional: bool = False) -> Kind:
     """A layer may be quantized at any time."""
-    overrides = {"call": call, "quantized_call": _quantized}
-    modes = "_int8_call", "_int4_call", "_gptq_call", "_awq_call"
-    return Kind("dense", instance_of(base), overrides, _trials, _objects, modes, is_optional)
+    overrides = {"call": call, "quantized_call": quantized.call}
+    return Kind(
+        "dense", instance_of(base), overrides, _trials, _objects, quantized.RELIED_ON, is_optional
+    )
 
 
 KINDS = [
-    _kind(keras.layers.Dense, _dense),
-    _kind(keras.layers.EinsumDense, _einsum),
+    _kind(keras.layers.Dense, _project),
+    _kind(keras.layers.EinsumDense, _project),
     Kind("dense", _distributes_dense, {"call": _each_step}, _trials, is_optional=True),
+    Kind(
+        "helper",
+        instance_of(keras.layers.Embedding),
+        {"quantized_call": quantized.call},
+        lambda _: (),
+        relies_on=quantized.RELIED_ON,
+    ),
     _kind(keras.layers.ReversibleEmbedding, _reversed, is_optional=True),
 ]

@@ -10,7 +10,7 @@ from tf_where._padding import attention, modes
 from tf_where._padding.heads import MANY_CLASSES
 from tf_where.keras import _patches
 from tf_where.keras._generation import tasks as _hub_tasks
-from tf_where.keras._layers import dense, experts
+from tf_where.keras._layers import experts, quantized
 from tf_where.keras._layers.kind import Kind
 from tf_where.keras._report.survey import Survey
 
@@ -89,9 +89,6 @@ def _add_kernels(
     counts: collections.Counter[str] = collections.Counter()
     for layer, path in paths.items():
         if (kind := kinds.get(layer)) is None or kind.role in _UNLISTED or path in report.skipped:
-            continue
-        if dense.is_quantized(layer):
-            report.leave_out(path, dense.QUANTIZED)
             continue
         if kind.role == "dropout":
             runs = layer.rate > 0 and (survey is None or layer in survey.called)
@@ -182,8 +179,8 @@ def describe(
     for layer, path in paths.items():
         if layer in objections and kinds[layer].role not in _UNLISTED:
             report.leave_out(path, objections[layer])
-        elif layer not in shown and dense.is_quantized(layer):
-            report.leave_out(path, dense.QUANTIZED)
+        elif reason := quantized.objection(layer):
+            report.leave_out(path, reason)
     _add_experts(report, paths, kinds)
     if modes.has_kernels():
         counts = _add_kernels(report, shown, kinds, survey)

@@ -20,7 +20,8 @@ from tf_where.keras._patches import Method
 from tf_where.keras._steps import traced
 
 _PRODUCTS = axes.PRODUCTS | named("""
-    Conv1D Conv2D Conv3D DepthwiseConv2dNative TfWhere>Dense TfWhere>RoutedDense
+    Conv1D Conv2D Conv3D DepthwiseConv2dNative TfWhere>Dense TfWhere>QuantizedDense
+    TfWhere>RoutedDense
 """)
 # The steps that stand for several ops.
 _COMPOSITE = attention.KIND, steps.EXPERTS, steps.ROWWISE

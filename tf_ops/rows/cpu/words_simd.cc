@@ -1,0 +1,199 @@
+// The product's loops for words that hold several values: integers, and pairs
+// of bfloat16. A vector of floats carries their bits, and those of integer sums.
+//
+// The dot products are written in assembly, since a Highway target for each set
+// of them would compile every kernel again.
+
+#include <cstdint>
+#include <cstdlib>
+
+#include "tf_ops/rows/cpu/matmul_loops.h"
+
+// clang-format off
+#include "tf_ops/common/cpu/highway_targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/rows/cpu/words_simd.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+// clang-format on
+
+#include "tf_ops/rows/cpu/in_place-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tf_where::cpu::HWY_NAMESPACE {
+namespace {
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+
+template <typename T, typename V>
+HWY_INLINE auto As(V v) {
+  return hn::BitCast(hn::Repartition<T, hn::DFromV<V>>(), v);
+}
+
+// VNNI multiplies signed bytes by unsigned ones. So this is added to each
+// weight, and taken from the sums at the end.
+constexpr int32_t kOffset = 128;
+
+// No sum saturates. One that passes 2^31 wraps, and is right again at the end.
+struct IntegerMath {
+  template <typename V>
+  static HWY_INLINE V Add(V a, V b) {
+    return As<float>(hn::Add(As<uint32_t>(a), As<uint32_t>(b)));
+  }
+  static HWY_INLINE float Total(Vector sums) {
+    const hn::RebindToUnsigned<Floats> d;
+    return hn::GetLane(As<float>(hn::SumOfLanes(d, As<uint32_t>(sums))));
+  }
+};
+
+struct ShortMath : IntegerMath {
+  static constexpr int64_t kPerWord = 2;
+
+  static HWY_INLINE Vector MulAdd(Vector left, Vector right, Vector sum) {
+    const hn::RebindToSigned<Floats> d;
+    sum = Add(sum, As<float>(hn::WidenMulPairwiseAdd(d, As<int16_t>(left),
+                                                     As<int16_t>(right))));
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    // Or else the compiler reorders the additions, and runs out of registers.
+    asm("" : "+v"(sum.raw));
+#endif
+    return sum;
+  }
+};
+
+// Unsigned values of type T, each in its part of a word. The bits of `kFlip`
+// are flipped in each.
+template <typename T, typename Arithmetic, uint32_t kFlip>
+struct Words {
+  using Stored = T;
+  using Sum = float;
+  using Math = Arithmetic;
+  static constexpr int kBits = 32 / Math::kPerWord;
+
+  template <typename V>
+  static HWY_INLINE auto Flipped(V words) {
+    constexpr uint32_t kOnes = kBits == 8 ? 0x01010101 : 0x00010001;
+    const auto flips = hn::Set(hn::DFromV<V>(), kFlip * kOnes);
+    return As<float>(kFlip == 0 ? words : hn::Xor(words, flips));
+  }
+
+  template <typename D, typename At>
+  static HWY_INLINE hn::Vec<D> Down(D /*d*/, const At& at) {
+    const hn::RebindToUnsigned<D> du;
+    const auto load = [&](int64_t i)
+                          HWY_ATTR { return hn::LoadU(hn::Rebind<T, D>(), at(i)); };
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (kBits == 8) {  // Two transpositions take half the operations.
+      alignas(64) static constexpr uint32_t kOrder[] = {
+          0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+      const hn::Repartition<T, D> all;
+      const hn::Half<decltype(all)> half;
+      const auto rows = hn::Combine(all, hn::Combine(half, load(3), load(2)),
+                                    hn::Combine(half, load(1), load(0)));
+      const auto blocks = hn::TableLookupLanes(As<uint32_t>(rows),
+                                               hn::SetTableIndices(du, kOrder));
+      const auto order = hn::Dup128VecFromValues(all, 0, 4, 8, 12, 1, 5, 9, 13,
+                                                 2, 6, 10, 14, 3, 7, 11, 15);
+      return Flipped(As<uint32_t>(hn::TableLookupBytes(As<T>(blocks), order)));
+    }
+#endif
+    const auto part = [&](int64_t i)
+                          HWY_ATTR { return hn::PromoteTo(du, load(i)); };
+    if constexpr (kBits == 8) {
+      return Flipped(hn::Or(hn::Or(part(0), hn::ShiftLeft<8>(part(1))),
+                            hn::Or(hn::ShiftLeft<16>(part(2)),
+                                   hn::ShiftLeft<24>(part(3)))));
+    } else {
+      return Flipped(hn::Or(part(0), hn::ShiftLeft<16>(part(1))));
+    }
+  }
+
+  template <typename D>
+  static HWY_INLINE hn::Vec<D> Along(D /*d*/, const T* values) {
+    const hn::Repartition<hwy::UnsignedFromSize<kBits / 8>, D> parts;
+    const auto stored = hn::LoadU(hn::Rebind<T, decltype(parts)>(), values);
+    if constexpr (8 * sizeof(T) == kBits) {
+      return Flipped(As<uint32_t>(stored));
+    } else {
+      return Flipped(As<uint32_t>(hn::PromoteTo(parts, stored)));
+    }
+  }
+};
+
+// As Keras does it, so that each result has the same bits.
+void Rescale(float* sums, int64_t size, int32_t total, float scale,
+             const float* divisors) {
+  const Floats d;
+  const auto excess = hn::Set(hn::RebindToUnsigned<Floats>(),
+                              static_cast<uint32_t>(total) * kOffset);
+  for (int64_t i = 0; i < size; i += kLanesOf<float>) {
+    const auto exact = hn::Sub(As<uint32_t>(hn::LoadU(d, sums + i)), excess);
+    hn::StoreU(hn::Div(hn::ConvertTo(d, As<int32_t>(exact)),
+                       hn::Mul(hn::LoadU(d, divisors + i), hn::Set(d, scale))),
+               d, sums + i);
+  }
+}
+
+#if TF_WHERE_HAS_DOT_PRODUCTS && \
+    (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2)
+struct ByteMath : IntegerMath {
+  static constexpr int64_t kPerWord = 4;
+
+  static HWY_INLINE Vector MulAdd(Vector left, Vector right, Vector sum) {
+#if HWY_TARGET == HWY_AVX3
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(right.raw), "v"(left.raw));
+#else
+    asm("%{vex%} vpdpbusd %2, %1, %0"
+        : "+x"(sum.raw)
+        : "x"(right.raw), "x"(left.raw));
+#endif
+    return sum;
+  }
+};
+#else
+using ByteMath = ShortMath;  // Never chosen.
+#endif
+
+MatmulLoops<float> FindIntegerLoops(int64_t per_word) {
+  MatmulLoops<float> loops =
+      per_word == 4 ? AllLoops<Words<uint8_t, ByteMath, kOffset>>()
+                    : AllLoops<Words<uint8_t, ShortMath, kOffset>>();
+  loops.rescale = Rescale;
+  return loops;
+}
+
+#if TF_WHERE_HAS_DOT_PRODUCTS && HWY_TARGET == HWY_AVX3
+struct BFloat16Math : FloatMath {
+  static constexpr int64_t kPerWord = 2;
+
+  static HWY_INLINE Vector MulAdd(Vector left, Vector right, Vector sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(right.raw), "v"(left.raw));
+    return sum;
+  }
+};
+
+MatmulLoops<float> FindBFloat16Loops() {
+  return BlockLoops<Words<uint16_t, BFloat16Math, 0>>();
+}
+#else
+MatmulLoops<float> FindBFloat16Loops() { std::abort(); }  // Never chosen.
+#endif
+
+}  // namespace
+}  // namespace tf_where::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tf_where::cpu {
+
+MatmulLoops<float> ChooseIntegerLoops(int64_t per_word) {
+  return TF_WHERE_CHOOSE_SIMD(FindIntegerLoops)(per_word);
+}
+
+MatmulLoops<float> ChooseBFloat16Loops() {
+  return TF_WHERE_CHOOSE_SIMD(FindBFloat16Loops)();
+}
+
+}  // namespace tf_where::cpu
+#endif  // HWY_ONCE
