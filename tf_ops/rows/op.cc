@@ -4,6 +4,8 @@
 #include "tensorflow/core/framework/op.h"
 
 #include <algorithm>
+#include <array>
+#include <memory>
 #include <memory_resource>
 #include <vector>
 
@@ -57,28 +59,52 @@ class RowKernel : public OpKernel {
 
   // A kernel shares its own work among the threads. So an executor gains nothing
   // by waking one for it, as it would for the products of query, key and value.
-  bool IsExpensive() override { return std::getenv("EXPENSIVE") != nullptr; }
+  bool IsExpensive() override { return false; }
 
  private:
-  absl::Status Run(OpKernelContext* ctx) const {
-    RowSpec::Shapes shapes;
-    std::vector<const void*> inputs;
-    for (int i = 0; i < ctx->num_inputs(); ++i) {
-      shapes.emplace_back(ctx->input(i).shape());
-      inputs.push_back(ctx->input(i).data());
+  // All that follows from the shapes of the inputs.
+  struct Planned {
+    std::vector<TensorShape> inputs;
+    std::vector<TensorShape> outputs;
+    RowPlan plan;
+  };
+
+  // Inference takes as long as a small product, and shapes seldom change.
+  absl::Status Plan(OpKernelContext* ctx, std::shared_ptr<const Planned>& found) {
+    found = std::atomic_load(&last_);
+    for (int i = 0; found && i < ctx->num_inputs(); ++i) {
+      if (ctx->input(i).shape() != found->inputs[i]) found = nullptr;
     }
-    RowSpec::Shapes output_shapes;
-    TF_RETURN_IF_ERROR(spec_.Infer(shapes, &output_shapes));
-    std::vector<void*> outputs(ctx->num_outputs());
+    if (found) return absl::OkStatus();
+    Planned planned;
+    RowSpec::Shapes inputs;
+    for (int i = 0; i < ctx->num_inputs(); ++i)
+      inputs.emplace_back(planned.inputs.emplace_back(ctx->input(i).shape()));
+    RowSpec::Shapes outputs;
+    TF_RETURN_IF_ERROR(spec_.Infer(inputs, &outputs));
+    for (const auto& each : outputs) planned.outputs.emplace_back(each.dim_sizes());
+    planned.plan = spec_.PlanFor(inputs);
+    found = std::make_shared<const Planned>(std::move(planned));
+    std::atomic_store(&last_, found);
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(OpKernelContext* ctx) {
+    constexpr int kMostTensors = 8;  // A plan has a bit for each.
+    std::shared_ptr<const Planned> planned;
+    TF_RETURN_IF_ERROR(Plan(ctx, planned));
+    const RowPlan& plan = planned->plan;
+    std::array<const void*, kMostTensors> inputs = {};
+    for (int i = 0; i < ctx->num_inputs(); ++i) inputs[i] = ctx->input(i).data();
+    std::array<void*, kMostTensors> outputs = {};
     for (int i = 0; i < ctx->num_outputs(); ++i) {
       // A graph knows which of the optional outputs it reads.
       if (spec_.outputs()[i].count != nullptr && !ctx->output_required(i))
         continue;
       Tensor* output = nullptr;
-      TF_RETURN_IF_ERROR(AllocateOutput(ctx, i, output_shapes[i], &output));
+      TF_RETURN_IF_ERROR(AllocateOutput(ctx, i, planned->outputs[i], &output));
       outputs[i] = output->data();
     }
-    const RowPlan plan = spec_.PlanFor(shapes);
     const CpuDevice device(ctx);
     std::pmr::vector<uint8_t> expanded(device.workers().memory);
     if (spec_.has_mask() && ctx->input(kChoices).NumElements() < plan.rows) {
@@ -92,6 +118,7 @@ class RowKernel : public OpKernel {
   }
 
   RowSpec spec_;
+  std::shared_ptr<const Planned> last_;
 };
 
 constexpr char kSharedDoc[] = R"doc(

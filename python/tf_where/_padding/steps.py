@@ -88,7 +88,7 @@ def _source(tensor: tf.Tensor, *types: str) -> tf.Operation | None:
     return tensor.op if tensor.op.type in types and tensor.value_index == 0 else None
 
 
-def _silu(op: tf.Operation) -> Step | None:
+def silu(op: tf.Operation) -> Step | None:
     """`tf.nn.silu`, whose custom gradient only saves memory."""
     if not (product := _source(op.inputs[0], "Mul")):
         return None
@@ -188,7 +188,7 @@ def step_of(op: tf.Operation, known: Known) -> Step:
     step: Step | None = getattr(op.outputs[0], _NOTE, None) if op.outputs else None
     if step:
         return step
-    if op.type == "IdentityN" and (step := _silu(op)):
+    if op.type == "IdentityN" and (step := silu(op)):
         return step
     if step := _deterministic_loss(op):
         return step

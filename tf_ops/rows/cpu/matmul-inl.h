@@ -48,7 +48,8 @@ template <typename Decoder, typename T = typename Decoder::Stored,
 HWY_FLATTEN void Pack(const Weights& b, const Block& block, Panels<S> panels) {
   // Each row's part is short and lies in another page, where the hardware would
   // not look.
-  constexpr int64_t kRowsAhead = 8;
+  const int64_t ahead = std::max<int64_t>(
+      8, 4 * kPrefetchBytes / std::max<int64_t>(b.Bytes(block.columns), kCacheLine));
   constexpr int64_t kPerWord = Decoder::Math::kPerWord;
   constexpr int64_t kWidth = kTileColumns<S>;
   const hn::ScalableTag<S> d;
@@ -61,7 +62,7 @@ HWY_FLATTEN void Pack(const Weights& b, const Block& block, Panels<S> panels) {
     const T* later[kPerWord];
     for (int64_t i = 0; i < kPerWord; ++i) {
       from[i] = b.At<T>(row + std::min(k + i, inner - 1), column);
-      later[i] = b.At<T>(row + std::min(k + i + kRowsAhead, inner - 1), column);
+      later[i] = b.At<T>(row + std::min(k + i + ahead, inner - 1), column);
     }
     S* to = panels.data + k / kPerWord * kWidth;
     const auto copy = [&](const auto& rows, int64_t j) HWY_ATTR {

@@ -56,10 +56,12 @@ def has_own_gradient(op: tf.Operation) -> bool:
 
 
 @required
-def copy_op(op: tf.Operation, inputs: list[tf.Tensor], **integers: int) -> list[tf.Tensor]:
-    """Adds an op like `op` on other inputs, and shows it to the tapes. `integers` replace attrs."""
+def copy_op(op: tf.Operation, inputs: list[tf.Tensor], **changes: int | str) -> list[tf.Tensor]:
+    """Adds an op like `op` on other inputs, and shows it to the tapes. `changes` replace attrs."""
     attrs = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
-    attrs |= {name: tf.compat.v1.AttrValue(i=value) for name, value in integers.items()}
+    for name, value in changes.items():
+        field = {"s": value.encode()} if isinstance(value, str) else {"i": value}
+        attrs[name] = tf.compat.v1.AttrValue(**field)
     graph = tf.compat.v1.get_default_graph()
     new = graph.create_op(op.type, inputs, attrs=attrs, name=op.name.rpartition("/")[2])
     flat = tuple(each for name in attrs for each in (name, new.get_attr(name)))

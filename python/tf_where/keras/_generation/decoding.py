@@ -20,7 +20,7 @@ from tf_where._core._types import Size
 from tf_where._padding import attention
 from tf_where._padding.blind import Blind
 from tf_where.keras._families.decoder import Decoder, Pair
-from tf_where.keras._generation import passes
+from tf_where.keras._generation import cache_write, passes
 from tf_where.keras._generation.passes import Kept, NotOnTheKernelError, Pass
 
 _T = TypeVar("_T")
@@ -177,34 +177,34 @@ class DecoderPass(Pass):
         self.attentions, self.is_turning_query = self.attentions + 1, True
         if block >= len(self._blocks) or problem.masks:
             raise NotOnTheKernelError
-        problem = problem._replace(query=self.by_row(problem.query))
         if self.decoder.attends_to[turn] == "encoder":
             result = self._to_encoder(block, problem, blind)
         else:
             result = self._to_cache(block, problem)
-        return tf.expand_dims(self.flat(result), 0)
+        if self._picks is None:
+            return tf.reshape(result, [1, -1, *result.shape[2:]])
+        return tf.gather_nd(result, self.share("picks", lambda: tf.where(self.tokens.where)[None]))
 
     def _to_encoder(self, block: int, problem: Problem, blind: Blind) -> tf.Tensor:
         assert self._decoding.encoded is not None
         pairs, mask = self._decoding.encoded
         key, value = pairs[block]
-        problem = problem._replace(key=key, value=value, masks=[mask[:, None, None]])
+        query = self.by_row(problem.query)
+        problem = problem._replace(query=query, key=key, value=value, masks=[mask[:, None, None]])
         return attention.attend(problem, blind, self.tokens.where)
 
     def _to_cache(self, block: int, problem: Problem) -> tf.Tensor:
         if problem.right != 0:  # It would see the future.
             raise NotOnTheKernelError
-        key, value = self._written(problem.key), self._written(problem.value)
+        problem, dtype = self._written(problem), problem.key.dtype
         bias = self.decoder.bias(self._blocks[block], self)
         problem = problem._replace(
-            key=key,
-            value=value,
-            bias=[] if bias is None else [tf.cast(bias, key.dtype)],
+            bias=[] if bias is None else [tf.cast(bias, dtype)],
             masks=self.share(("masks", problem.left), lambda: self._masks(problem.left)),
             offsets=[self._offsets],
             left=problem.left if self.tokens.key_positions is None else -1,
         )
-        return native.attend.on(key.dtype)(problem)[0]
+        return native.attend.on(dtype)(problem)[0]
 
     def _masks(self, window: int) -> list[tf.Tensor]:
         tokens = self.tokens
@@ -213,23 +213,44 @@ class DecoderPass(Pass):
             masks.append(tokens.positions[..., None] - tokens.key_positions <= window)
         return [each[:, None] for each in masks if each is not None]
 
-    def _written(self, x: tf.Tensor) -> tf.Tensor:
-        """The cache's next tensor with these rows, as `[batch, slots, kv_heads, depth]`."""
-        rows, index, rest = tf.squeeze(x, 0), len(self.cache), x.shape[2:]
-        sides = [self._decoding.batch, self._decoding.slots]
+    def _next_cache(self, x: tf.Tensor, index: int) -> tf.Tensor:
+        """The tensor of the cache that takes these keys or values."""
         if self._before:
-            old = self._before[index]
+            cache = self._before[index]
         else:
-            old = self.kept.once(index, lambda: empty([sides[0] * sides[1], *rest], x.dtype))
-        if old.dtype != x.dtype:
+            sides = [self._decoding.batch, self._decoding.slots]
+            cache = self.kept.once(
+                index, lambda: empty([sides[0] * sides[1], *x.shape[2:]], x.dtype)
+            )
+        if cache.dtype != x.dtype:
             raise NotOnTheKernelError
+        return cache
+
+    def _written(self, problem: Problem) -> Problem:
+        """With its queries by row, and the cache as `[batch, slots]` keys and values."""
+        pair, sides = (problem.key, problem.value), [self._decoding.batch, self._decoding.slots]
+        caches = [self._next_cache(x, len(self.cache) + i) for i, x in enumerate(pair)]
         if _tf_private.is_tracing_for_xla():
-            new = tf.tensor_scatter_nd_update(old, self._places[:, None], rows)
-        else:  # Other ops would copy a tensor that a loop or a `Stream` also holds.
-            new = tf.raw_ops.InplaceUpdate(x=old, i=self._places, v=rows)
-        new.set_shape([None, *rest])
-        self.cache.append(new)
-        return self._reshaped(new, "cache", sides, rest)
+            key, value = (
+                self._reshaped(
+                    tf.tensor_scatter_nd_update(old, self._places[:, None], x[0]),
+                    "cache",
+                    sides,
+                    x.shape[2:],
+                )
+                for old, x in zip(caches, pair, strict=True)
+            )
+            problem = problem._replace(query=self.by_row(problem.query), key=key, value=value)
+        else:
+            problem = cache_write.write(problem, caches, self._places, self._token_of_each_query)
+        self.cache += [tf.reshape(x, [-1, *x.shape[2:]]) for x in (problem.key, problem.value)]
+        return problem
+
+    @functools.cached_property
+    def _token_of_each_query(self) -> tf.Tensor:
+        if self._sources is not None:
+            return self._sources
+        return tf.reshape(tf.range(tf.size(self._places)), self._sides)
 
 
 def empty(sides: list[Size], dtype: tf.DType) -> tf.Tensor:

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from tf_where.keras._generation import decoding
+from tf_where.keras._generation.cache_write import Turn
 from tf_where.keras._generation.passes import NotOnTheKernelError
 from tf_where.keras._layers.kind import Kind, from_hub
 from tf_where.keras._patches import Method
@@ -28,7 +29,7 @@ def _turn(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     key = settings, x.shape.rank, x.shape[-1], current.is_turning_query
     cos, sin = current.share(key, angles)
     current.is_turning_query = False
-    return x * cos + tf.concat(tf.split(x, 2, -1)[::-1], -1) * sin
+    return Turn(x, cos, sin).result()
 
 
 # The trial of generation covers it.

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_where._padding import modes, steps
 from tf_where._rows import layers, native
+from tf_where.keras._generation import passes
 from tf_where.keras._layers.kind import WIDTH, Kind, Trial, instance_of, sequences
 from tf_where.keras._patches import Method
 
@@ -30,6 +31,14 @@ def _fits(layer: keras.Layer, x: Any, *weights: Any) -> bool:
     return is_whole and native.norm.runs_native(x.dtype)
 
 
+def _read(weight: Any) -> tf.Tensor | None:
+    return (
+        None
+        if weight is None
+        else passes.once(("norm", id(weight)), lambda: tf.convert_to_tensor(weight))
+    )
+
+
 def _is_along_the_last(layer: keras.Layer, x: tf.Tensor) -> bool:
     return [each % x.shape.rank for each in np.ravel(layer.axis)] == [x.shape.rank - 1]
 
@@ -38,7 +47,7 @@ def _layer_norm(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any
     x = given["inputs"]
     if not _fits(layer, x, layer.gamma, layer.beta) or not _is_along_the_last(layer, x):
         return stock(**given)
-    return layers.layer_norm(x, layer.gamma, layer.beta, epsilon=layer.epsilon)
+    return layers.layer_norm(x, _read(layer.gamma), _read(layer.beta), epsilon=layer.epsilon)
 
 
 def _rms_norm(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
@@ -46,7 +55,7 @@ def _rms_norm(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     if not _fits(layer, x, layer.scale) or not _is_along_the_last(layer, x):
         return stock(**given)
     epsilon = keras.config.epsilon() if layer.epsilon is None else layer.epsilon
-    return layers.rms_norm(x, layer.scale, epsilon=epsilon)
+    return layers.rms_norm(x, _read(layer.scale), epsilon=epsilon)
 
 
 def _epsilon(layer: keras.Layer) -> Any:
@@ -57,7 +66,7 @@ def _hub_norm(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     (x,), scale = given.values(), next(iter(layer.weights), None)
     if not _fits(layer, x, scale):
         return stock(**given)
-    return layers.rms_norm(x, scale, epsilon=_epsilon(layer), adds_one=_adds_one[layer])
+    return layers.rms_norm(x, _read(scale), epsilon=_epsilon(layer), adds_one=_adds_one[layer])
 
 
 def _may_be_rms_norm(layer: keras.Layer) -> type | None:

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_where.keras._generation import passes
+from tf_where.keras._layers import gates
 
 # Not the sigmoid: Keras's losses want the logits before it.
 _ACTIVATIONS = {getattr(keras.activations, name): name for name in ("relu", "gelu", "silu", "tanh")}
@@ -118,4 +119,5 @@ class Projection(NamedTuple):
 
     def rows(self, x: tf.Tensor) -> tf.Tensor:
         """An input as `[..., depth]`."""
+        x = gates.with_fewer_ops(x) if passes.current.value else x
         return reshape_last(x, len(self.inner), [self.depth])
