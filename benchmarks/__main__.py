@@ -19,6 +19,7 @@ _IN_THE_HUB = (
     "generation",
     "language_models",
     "pretrained",
+    "quantized",
     "serving",
     "static_shapes",
 )

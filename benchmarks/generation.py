@@ -19,7 +19,7 @@ from benchmarks.common.timing import Call, race, seconds
 from tools.bazel import ROOT
 
 _STOCK, _XLA, _PEER = "stock", "stock, XLA", "CTranslate2"
-_HALF, _INT8 = f"{OURS}, bfloat16", f"{_PEER}, int8"
+_HALF, PEER_IN_INT8 = f"{OURS}, bfloat16", f"{_PEER}, int8"
 _STEPS = 16
 _CALL, _TOTAL = "the first call", "from start to first token"
 # Takes `max_length`, the prompts and how many tokens to add, and returns those.
@@ -48,7 +48,7 @@ def load(rival: str, folder: Path) -> Any:
     if rival.startswith(_PEER):
         os.environ["CT2_PACKED_GEMM"] = "1"  # It chooses MKL or oneDNN by the CPU.
         settings = {"intra_threads": len(os.sched_getaffinity(0))}
-        dtype = "int8" if rival == _INT8 else "float32"
+        dtype = "int8" if rival == PEER_IN_INT8 else "float32"
         return libraries.load("ctranslate2").Generator(str(folder), compute_type=dtype, **settings)
     dtype = "bfloat16" if rival == _HALF else "float32"
     return keras_hub.models.CausalLM.from_preset(str(folder), preprocessor=None, dtype=dtype)
@@ -72,7 +72,8 @@ def _in_keras(model: Any, jit: bool) -> Generate:
     return generate
 
 
-def _in_ctranslate2(generator: Any, folder: Path) -> Generate:
+def in_ctranslate2(generator: Any, folder: Path) -> Generate:
+    """Greedy search with a model that `load` gave."""
     words = json.loads((folder / "vocabulary.json").read_text())
     # It ends at a rare token, so that it makes as many as the others.
     options = {"include_prompt_in_result": False, "end_token": [len(words) - 2]}
@@ -101,7 +102,7 @@ def converted(folder: Path) -> Path:
 def _generator(rival: str, folder: Path) -> Generate:
     model = load(rival, folder)
     if rival.startswith(_PEER):
-        return _in_ctranslate2(model, folder)
+        return in_ctranslate2(model, folder)
     return _in_keras(model, rival == _XLA)
 
 
@@ -125,24 +126,23 @@ def _step_bytes(folder: Path) -> list[int]:
 
 def _check(outputs: Mapping[str, Any]) -> None:
     """With smaller weights a close choice can flip, and all later tokens with it."""
-    agreements: dict[str, list[bool]] = {}
+    agreements: list[bool] = []
     for name, tokens in outputs.items():
         rival, _, job = name.partition("/")
         wanted = outputs[f"{_STOCK}/{job}"]
-        if rival in (_HALF, _INT8) and tokens.shape == wanted.shape:
-            agreements.setdefault(rival, []).extend(tokens[:, 0] == wanted[:, 0])
+        if rival == _HALF and tokens.shape == wanted.shape:
+            agreements.extend(tokens[:, 0] == wanted[:, 0])
         else:
             checks.equal(wanted)({name: tokens})
-    for rival, each in agreements.items():
-        if np.mean(each) < 0.5:
-            raise AssertionError(f"Most first tokens of {rival} differ from stock's.")
+    if np.mean(agreements) < 0.5:
+        raise AssertionError(f"Most first tokens of {_HALF} differ from stock's.")
 
 
 def _race(name: str) -> tuple[Times, Times, Times]:
     """The ms of each later token and of the first, by workload; the seconds to start, by rival."""
     folders = dict.fromkeys([OURS, _HALF, _STOCK, _XLA], hub.download(name))
     if torch:
-        folders |= dict.fromkeys([_PEER, _INT8], converted(folders[OURS]))
+        folders[_PEER] = converted(folders[OURS])
     prompts = {work: hub.text(name, np.ones(work[:2], bool)) for work in _WORKLOADS[name]}
     # So that the rival that comes first does not pay alone for reading files from the disk.
     workers.run_once(lambda: bool(load(OURS, folders[OURS])))
@@ -193,7 +193,7 @@ def _targets(name: str, steps: Times, first: Times, starts: Times) -> list[list[
     return [
         *rows,
         tables.at_most(
-            "a token's time over a read of the weights", 1.5, 1 / gain(steps, "", LIMIT)
+            "a token's time over a read of the weights", 1.25, 1 / gain(steps, "1x", LIMIT)
         ),
         tables.at_least("a token with bfloat16 weights, against our float32", 1.5, half),
         tables.at_least(f"{_CALL}, against stock", 1, starts[_STOCK][_CALL] / starts[OURS][_CALL]),
@@ -215,10 +215,10 @@ def run(_folder: Path) -> report.Results:
     note = f"Each is the mean of {_STEPS}. The limit is one read of the float32 weights."
     page = [
         "Greedy search after plain `fuse`; `stock` is keras-hub without it. A workload is the "
-        "batch, each prompt's length, and `max_length`. All give the same tokens, but for the two "
-        "that name a smaller type than float32.",
-        report.section("Each later token, in ms", steps, note, apart=[_INT8]),
-        report.section("The first token of a later call, in ms", first, apart=[_INT8]),
+        "batch, each prompt's length, and `max_length`. All give the same tokens, but for the one "
+        "in bfloat16. [Quantized generation](quantized.md) has int8 and int4.",
+        report.section("Each later token, in ms", steps, note),
+        report.section("The first token of a later call, in ms", first),
         "## From the start of a process to its first token, in seconds",
         f"Measured once, on {_SHORT}, with the files in the system's cache. Keras traces in "
         f"{_CALL}; stock does so again for each new shape. The sampler here counts its steps in a "

@@ -15,6 +15,7 @@ from benchmarks.common.timing import Check, Probed, race
 from benchmarks.common.workloads import half_valid
 
 _PACKED = f"{OURS}, skip_padding"
+_MIXED, _STOCK_MIXED = f"{OURS}, mixed_bfloat16", f"{STOCK}, mixed_bfloat16"
 _WORDS = 100
 
 
@@ -38,6 +39,8 @@ class _Model(NamedTuple):
     def build(self, rival: str) -> Probed:
         """It classifies by the first token or, if it is causal, predicts each next word."""
         keras.utils.set_random_seed(0)
+        is_mixed = rival in (_MIXED, _STOCK_MIXED)
+        keras.config.set_dtype_policy("mixed_bfloat16" if is_mixed else "float32")
         layers = keras.layers
         tokens = keras.Input([self.length], dtype="int32")
         x = layers.Embedding(_WORDS, self.width)(tokens)
@@ -98,6 +101,11 @@ _MODELS = {
     "causal": _Model(2, 1024, 128, 4, 512, 2, is_causal=True),
 }
 _SHORT = _Model(64, 32, 128, 4, 512, 2)
+# With the layers of MiniLM, and of BERT.
+_WIDE = {
+    "width 384": _Model(16, 128, 384, 12, 1536, 3),
+    "width 768": _Model(16, 128, 768, 12, 3072, 2),
+}
 
 
 _TUTORIALS = {
@@ -115,6 +123,11 @@ def _race(build: Callable[[str], Probed], ours: list[str], check: Check) -> dict
 def _race_model(spec: _Model) -> dict[str, float]:
     ours = [OURS, OURS_XLA, *[_PACKED] * spec.is_padded]
     return _race(spec.build, ours, checks.close(STOCK, 0, 1e-4))
+
+
+def _race_mixed(spec: _Model) -> dict[str, float]:
+    builders = {name: functools.partial(spec.build, name) for name in (OURS, _MIXED, _STOCK_MIXED)}
+    return race(builders, checks.near(OURS, 0.03))
 
 
 def _race_tutorial(spec: _Tutorial) -> dict[str, float]:
@@ -135,10 +148,17 @@ def run(_folder: Path) -> report.Results:
         tables.worst_at_least("the three, against stock under XLA", 1, report.gains(times, XLA)),
         tables.at_least("32 tokens and no padding, against stock", 1, short[STOCK] / short[OURS]),
     ]
+    mixed = {name: _race_mixed(spec) for name, spec in _WIDE.items()}
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        gains = report.gains(mixed, OURS, _MIXED)
+        targets.append(tables.mean_at_least("`mixed_bfloat16`, against our float32", 1.3, gains))
     written["recommender, 50,000 items"], times["32 tokens, no padding"] = items, short
     title = "`train_on_batch` of the tutorials' models, half valid, in ms"
     page = [
         report.section(title, written, ours=_PACKED),
         report.section("`train_on_batch` of functional transformers, in ms", times),
+        report.section(
+            "The same on 16x128 tokens, in float32 and mixed, in ms", mixed, ours=_MIXED
+        ),
     ]
     return report.Results("Keras training", page, targets)

@@ -143,8 +143,8 @@ def run(_folder: Path) -> report.Results:
                 )
     page = [
         f"Greedy search from a prompt of {_PROMPT} tokens, after Keras's `quantize` with its "
-        "defaults and plain `fuse`. The first column is float32. llama.cpp answers as a server on a "
-        "socket file.",
+        "defaults and plain `fuse`. The first column is float32. llama.cpp answers as a server "
+        "on a socket file.",
         report.section("Each later token, in ms", steps, f"The mean of {_STEPS}.", _INT8),
         report.section("The first token of a later call, in ms", first, ours=_INT8),
         "## Perplexity",

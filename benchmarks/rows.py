@@ -25,6 +25,9 @@ _MODELS = {
     "SmolLM2": [(576, 1536), (1536, 576), (576, 192)],
 }
 _RANDOM_SHAPES = 4
+_SOME, _MANY, _PAIRS = (
+    f"{OURS}/{each}" for each in ("those rows", "1,000 rows", "1,000, bfloat16")
+)
 
 
 def _looped(repeats: int, builder: Any) -> Call:
@@ -166,6 +169,24 @@ def _all_rows(layer: _Layer) -> dict[str, float]:
     return _in_each_dtype(layer, {STOCK: stock}, {})
 
 
+def _rates(model: str, depth: int, units: int, rows: int) -> dict[str, float]:
+    """GFLOPS on some rows, and on 1,000 in float32 and bfloat16."""
+    some, many = (_Layer(model, each, depth, units, False) for each in (rows, 1000))
+    cases = {
+        _SOME: (some, np.float32),
+        _MANY: (many, np.float32),
+        _PAIRS: (many, ml_dtypes.bfloat16),
+    }
+
+    def check(outputs: Mapping[str, Any]) -> None:
+        for name, (layer, dtype) in cases.items():
+            wanted = [workers.run(NUMPY, _product, False, *layer.arrays[:2])]
+            checks.near(wanted, 1e-5 if dtype == np.float32 else 1e-2)({name: outputs[name]})
+
+    ms = race({name: layer.ours(dtype) for name, (layer, dtype) in cases.items()}, check, 3)
+    return {k: 2e-6 * v.repeats * v.rows * depth * units / ms[k] for k, (v, _) in cases.items()}
+
+
 def _few_rows() -> Iterator[tuple[str, dict[str, float]]]:
     """Kernels of 50 MB or more."""
     rng = np.random.default_rng(0)
@@ -239,6 +260,12 @@ def run(_folder: Path) -> report.Results:
         forward[str(layer)], both[str(layer)] = _half_selected(layer)
     some = {str(layer): _some_rows(layer) for layer in _layers(16, 128)}
     every = {str(layer): _all_rows(layer) for layer in _layers(1, 8192)}
+    rates = {
+        str(each).removesuffix(", transposed"): _rates(
+            each.model, each.depth, each.units, each.rows
+        )
+        for each in _layers(16, 32)
+    }
     few = dict(_few_rows())
     by_kind = {kind: dict(_row_by_row(kind)) for kind in ("layer norm", "RMS norm", "dropout")}
 
@@ -249,11 +276,14 @@ def run(_folder: Path) -> report.Results:
         mean("the same with its gradient, against the stock graph", 3, gains(both, STOCK)),
         mean("the same, against XLA", 2, gains(both, XLA)),
         mean("16 to 128 rows, against the fastest", 1, map(report.gain_on_best, some.values())),
+        mean("the rate on 16 to 32 rows, over that on 1,000", 0.8, gains(rates, _SOME, _MANY)),
         tables.worst_at_most("1 to 8 rows, time over a read's", 1.3, gains(few, OURS, LIMIT)),
         mean("half types, against our float32", 1, _halves(every)),
         mean("the same, where float32 is within 15% of a read", 1.5, _halves(read_bound or few)),
         tables.worst_at_least("all rows, against `tf.matmul`", 0.95, gains(every, STOCK)),
     ]
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        targets.append(mean("bfloat16, against our float32", 1.6, gains(rates, _PAIRS, _MANY)))
     page = [
         "A dense layer is named by rows x depth x units. NumPy's products are OpenBLAS's.",
         report.section(
@@ -263,6 +293,8 @@ def run(_folder: Path) -> report.Results:
         ),
         report.section("Half of the rows selected, with the gradient, in ms", both),
         report.section("16 to 128 rows, in ms", some),
+        "## The rate on 16 to 32 rows and on 1,000, in GFLOPS",
+        report.figures(rates),
         report.section("A bare product of all rows, in ms", every),
         report.section("1 to 8 rows, in ms", few, "The limit is one read of the float32 kernel."),
     ]

@@ -24,6 +24,7 @@ _PRETRAINED = [
     "onnxruntime",
     "openvino",
     "ctranslate2",
+    "gguf",
 ]
 
 

@@ -4,9 +4,12 @@ import contextlib
 import functools
 import importlib
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data import topics
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -47,18 +50,31 @@ def download(name: str, *files: str) -> Path:
     return Path(workers.run(_SETUP, fetch))
 
 
+def quantize(model: Any, mode: str) -> None:
+    """Keras's `quantize`, unless `mode` is empty. It would collect garbage after each layer."""
+    with mock.patch("gc.collect"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of each layer that has nothing to quantize.
+        if mode:
+            model.quantize(mode)
+
+
+def texts() -> list[str]:
+    """The paragraphs of Python's language reference, shuffled."""
+    parts = {" ".join(p.split()) for text in topics.topics.values() for p in text.split("\n\n")}
+    long = sorted(each for each in parts if len(each.split()) >= 15)
+    return list(map(str, np.random.default_rng(0).permutation(long)))
+
+
 def _paragraphs(path: Path, most: int) -> list[list[int]]:
     tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(str(path))
     tokenizer.no_padding()
     tokenizer.enable_truncation(most)
-    parts = {" ".join(p.split()) for text in topics.topics.values() for p in text.split("\n\n")}
-    texts = np.random.default_rng(0).permutation(sorted(p for p in parts if len(p.split()) >= 15))
-    return [each.ids for each in tokenizer.encode_batch(texts.tolist())]
+    return [each.ids for each in tokenizer.encode_batch(texts())]
 
 
 @functools.cache
 def paragraphs(name: str, most: int) -> list[list[int]]:
-    """Those of Python's language reference, shuffled, as a model's tokens: at most `most` each."""
+    """The `texts` as a model's tokens: at most `most` each."""
     path = download(name, "tokenizer.json") / "tokenizer.json"
     return workers.run(_SETUP, _paragraphs, path, most)
 

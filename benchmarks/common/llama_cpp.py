@@ -125,6 +125,7 @@ class Server(http.client.HTTPConnection):
         ]
         self._process = subprocess.Popen(
             [*_command(programs / "llama-server", model), *options, "--host", self._address],
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
