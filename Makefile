@@ -37,7 +37,7 @@ test-cuda: $(ENVIRONMENT)
 # On an older Keras too, which keras-hub needs.
 test-keras-hub: build
 	CUDA_VISIBLE_DEVICES= $(RUN) -m tools.hub -m pytest -q --numprocesses=auto --maxprocesses=8 \
-		tests/keras_hub tests/keras/test_fuse.py $(ARGS)
+		tests/keras_hub tests/keras/test_fuse.py tests/keras/test_quantized.py $(ARGS)
 
 test-versions: $(ENVIRONMENT)
 	$(PYTHON) -m tools.versions $(ARGS)

@@ -162,7 +162,7 @@ def run(_folder: Path) -> report.Results:
         report.section(
             "In smaller types, in ms",
             smaller,
-            "Ours are after Keras's `quantize`. The others' int8 is the model's quantized ONNX file.",
+            "Ours are after Keras's `quantize`. The others' int8 is the quantized ONNX file.",
             _OWN_INT8,
         ),
         "## The cosine of each paragraph's embedding to that of the same runtime in float32",

@@ -16,7 +16,6 @@ from benchmarks.common.rivals import OURS
 from benchmarks.common.timing import Call, race
 
 _INT8, _INT4 = f"{OURS}, int8", f"{OURS}, int4"
-_PEERS = generation.PEER_IN_INT8, llama_cpp.NAME
 _PROMPT, _STEPS = 48, 32
 # Perplexity is that of the second half of each window, as llama.cpp measures it.
 _WINDOW, _WINDOWS = 256, 8
@@ -36,9 +35,7 @@ def _in_keras(rival: str, folder: Path) -> Any:
 def _generator(rival: str, path: Path) -> Callable[[np.ndarray, int], np.ndarray]:
     """From a prompt and a count to the new tokens."""
     if rival == llama_cpp.NAME:
-        programs = llama_cpp.installed()
-        assert programs is not None
-        return llama_cpp.Server(programs, path).generate
+        return functools.partial(llama_cpp.generate, path)
     if rival == generation.PEER_IN_INT8:
         batched = generation.in_ctranslate2(generation.load(rival, path), path)
         return lambda prompt, count: batched(0, prompt[None], count)[0]
@@ -85,12 +82,17 @@ def _perplexity_in_ctranslate2(rival: str, folder: Path, windows: np.ndarray) ->
     return float(np.exp(-np.mean([each.log_probs[_FIRST_SCORED - 1 :] for each in results])))
 
 
-def _perplexities(paths: dict[str, Path], text: str, windows: np.ndarray) -> dict[str, float]:
+def _perplexity_in_llama_cpp(path: Path, windows: np.ndarray) -> float:
+    found = [llama_cpp.log_probabilities(path, ids)[_FIRST_SCORED - 1 :] for ids in windows]
+    return float(np.exp(-np.mean(found)))
+
+
+def _perplexities(paths: dict[str, Path], windows: np.ndarray) -> dict[str, float]:
     """Ours are those of Keras's own products too, or else it is an error."""
     found = {}
     for rival, path in paths.items():
-        if rival == llama_cpp.NAME and (programs := llama_cpp.installed()):
-            found[rival] = llama_cpp.perplexity(programs, path, text, _WINDOW, _WINDOWS)
+        if rival == llama_cpp.NAME:
+            found[rival] = workers.run(rival, _perplexity_in_llama_cpp, path, windows)
         elif rival == generation.PEER_IN_INT8:
             found[rival] = workers.run(rival, _perplexity_in_ctranslate2, rival, path, windows)
         else:
@@ -107,11 +109,10 @@ def _race(name: str) -> tuple[dict[str, float], ...]:
     paths = dict.fromkeys([OURS, _INT8, _INT4], folder)
     if torch:
         paths[generation.PEER_IN_INT8] = generation.converted(folder)
-    if programs := llama_cpp.installed():
-        paths[llama_cpp.NAME] = workers.run(llama_cpp.NAME, llama_cpp.converted, folder)
-        workers.versions["llama.cpp"] = llama_cpp.version(programs)
+    llama_cpp.install()
+    paths[llama_cpp.NAME] = workers.run(llama_cpp.NAME, llama_cpp.converted, folder)
     windows = workers.run(OURS, _tokens, folder, text)
-    quality = _perplexities(paths, text, windows)
+    quality = _perplexities(paths, windows)
     builders = {
         f"{rival}/{count}": functools.partial(_build, rival, path, windows[0, :_PROMPT], count)
         for rival, path in paths.items()
@@ -136,15 +137,11 @@ def run(_folder: Path) -> report.Results:
             gain = steps[short][OURS] / steps[short][own]
             targets.append(tables.at_least(f"{short}: a token of {own}, over float32", 2.5, gain))
         for measure, goal, row in ("a token", 1.1, steps[short]), ("the first", 1, first[short]):
-            if row.keys() & _PEERS:
-                gain = report.gain_on_best(row, _INT8)
-                targets.append(
-                    tables.at_least(f"{measure} in int8, against the faster", goal, gain)
-                )
+            gain = report.gain_on_best(row, _INT8)
+            targets.append(tables.at_least(f"{measure} in int8, against the faster", goal, gain))
     page = [
         f"Greedy search from a prompt of {_PROMPT} tokens, after Keras's `quantize` with its "
-        "defaults and plain `fuse`. The first column is float32. llama.cpp answers as a server "
-        "on a socket file.",
+        "defaults and plain `fuse`. The first column is float32.",
         report.section("Each later token, in ms", steps, f"The mean of {_STEPS}.", _INT8),
         report.section("The first token of a later call, in ms", first, ours=_INT8),
         "## Perplexity",

@@ -24,7 +24,6 @@ _PRETRAINED = [
     "onnxruntime",
     "openvino",
     "ctranslate2",
-    "gguf",
 ]
 
 

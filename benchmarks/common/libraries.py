@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from benchmarks.common import native
 
-_RUNTIMES = {"tensorflow", "torch", "jax", "ctranslate2", "onnxruntime", "openvino"}
+_RUNTIMES = {"tensorflow", "torch", "jax", "ctranslate2", "llama_cpp", "onnxruntime", "openvino"}
 # The runtime of each library that is not one itself.
 _BUILT_ON = {
     "tf_where": "tensorflow",
@@ -26,6 +26,7 @@ _TITLES = {
     "transformers": "transformers",
     "jax": "JAX",
     "ctranslate2": "CTranslate2",
+    "llama_cpp": "llama-cpp-python",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
 }

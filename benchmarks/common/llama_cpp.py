@@ -1,39 +1,30 @@
-"""llama.cpp as a rival: conda-forge's build, on Q8_0 files of Llama and GPT-2 models."""
+"""llama.cpp as a rival, on Q8_0 files of Llama and GPT-2 models.
 
-import contextlib
-import ctypes
-import http.client
+It runs through its Python binding, which compiles it for this CPU. The build on conda-forge uses
+nothing newer than SSE3.
+"""
+
+import functools
 import importlib
 import json
 import os
-import re
-import signal
-import socket
 import subprocess
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tools import conda_forge
+from benchmarks.common import libraries, workers
 from tools.bazel import ROOT
 
 NAME = "llama.cpp, Q8_0"
-_PR_SET_PDEATHSIG = 1
-_START_S = 60
+_MOST_TOKENS = 256
 
 
-def installed() -> Path | None:
-    """The folder of its programs, or None if nothing can install them."""
-    prefix = conda_forge.install("llama.cpp", ["llama.cpp=*=cpu*"])
-    return prefix and prefix / "bin"
-
-
-def version(programs: Path) -> str:
-    """Its build number."""
-    return next(programs.parent.glob("conda-meta/llama.cpp-*.json")).name.split("-")[1]
+def install() -> None:
+    """Into the workers' environment. The first time takes about five minutes."""
+    command = [workers.python, "-m", "pip", "install", "--quiet", "gguf", "llama-cpp-python"]
+    subprocess.run(command, check=True, env=os.environ | {"CMAKE_ARGS": "-DLLAVA_BUILD=OFF"})
 
 
 def _describe(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
@@ -102,62 +93,36 @@ def converted(folder: Path) -> Path:
     return result.with_suffix(".partial").rename(result)
 
 
-def _command(program: Path, model: Path) -> list[str]:
-    return [str(program), "--model", str(model), "--threads", str(len(os.sched_getaffinity(0)))]
+@functools.cache
+def _load(path: Path, keeps_all_logits: bool = False) -> Any:
+    threads = len(os.sched_getaffinity(0))
+    return libraries.load("llama_cpp").Llama(
+        str(path),
+        n_ctx=_MOST_TOKENS,
+        n_threads=threads,
+        n_threads_batch=threads,
+        flash_attn=True,
+        use_mmap=False,  # So that it gets huge pages, as the others do.
+        logits_all=keeps_all_logits,
+        verbose=False,
+    )
 
 
-class Server(http.client.HTTPConnection):
-    """A `llama-server` on a socket file, which ends with this process."""
-
-    def __init__(self, programs: Path, model: Path) -> None:
-        super().__init__("localhost")
-        self._folder = tempfile.TemporaryDirectory()
-        self._address = f"{self._folder.name}/llama.sock"
-        options = [
-            "--ctx-size",
-            "256",
-            "--parallel",
-            "1",
-            "--cache-ram",
-            "0",
-            "--offline",
-            "--log-disable",
-        ]
-        self._process = subprocess.Popen(
-            [*_command(programs / "llama-server", model), *options, "--host", self._address],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-        )
-        deadline = time.monotonic() + _START_S
-        while not Path(self._address).exists() or "error" in self._post("/tokenize", {}):
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError("llama-server did not start.")
-            time.sleep(0.1)
-
-    def connect(self) -> None:
-        """To the socket file."""
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.connect(self._address)
-
-    def _post(self, path: str, body: dict[str, Any]) -> Any:
-        with contextlib.closing(self):
-            self.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-            return json.load(self.getresponse())
-
-    def generate(self, prompt: np.ndarray, count: int) -> np.ndarray:
-        """The greedy tokens after a prompt, which is computed anew."""
-        options = {"samplers": ["top_k"], "top_k": 1, "cache_prompt": False, "ignore_eos": True}
-        body = {"prompt": prompt.tolist(), "n_predict": count, "return_tokens": True, **options}
-        return np.array(self._post("/completion", body)["tokens"])
+def generate(path: Path, prompt: np.ndarray, count: int) -> np.ndarray:
+    """The greedy tokens after a prompt, which is computed anew."""
+    model, new, found = _load(path), prompt.tolist(), []
+    model.reset()
+    for _ in range(count):
+        model.eval(new)
+        last = libraries.load("llama_cpp").llama_get_logits_ith(model.ctx, -1)
+        new = [int(np.ctypeslib.as_array(last, [model.n_vocab()]).argmax())]
+        found += new
+    return np.array(found)
 
 
-def perplexity(programs: Path, model: Path, text: str, window: int, windows: int) -> float:
-    """Of the tokens after the middle one in each of the text's first windows."""
-    with tempfile.NamedTemporaryFile("w") as file:
-        file.write(text)
-        file.flush()
-        options = f"--file {file.name} --ctx-size {window} --chunks {windows} --no-escape".split()
-        command = [*_command(programs / "llama-perplexity", model), *options]
-        log = subprocess.run(command, check=True, capture_output=True, text=True)
-    return float(re.findall(r"PPL = ([\d.]+)", log.stdout + log.stderr)[-1])
+def log_probabilities(path: Path, ids: np.ndarray) -> np.ndarray:
+    """Those of each token but the first."""
+    model = _load(path, True)
+    model.reset()
+    model.eval(ids.tolist())
+    return np.asarray(model.logits_to_logprobs(model.scores)[np.arange(len(ids) - 1), ids[1:]])

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include "tests/native/harness.h"
 #include "tf_ops/common/cpu/highway_targets.h"
@@ -49,7 +51,29 @@ void CheckFeatures([[maybe_unused]] Case& c) {
 #endif
 }
 
-const Checks kChecks = {CheckDivision<uint32_t>, CheckDivision<uint64_t>,
+// Threads that stay awake pass from one caller's work to another's.
+void CheckSeveralCallers(Case& c) {
+  constexpr int64_t kCount = 16;
+  constexpr int kRounds = 20;
+  if (!c.IsOneIn(16)) return;
+  const auto call = [](int seed) {
+    Case own(seed);
+    const cpu::Workers workers = own.workers();
+    std::vector<int> visits(kCount);
+    for (int round = 1; round <= kRounds; ++round) {
+      cpu::ParallelFor(workers, kCount, int64_t{1} << own.OneOf({14, 20}),
+                       [&](int64_t begin, int64_t end) {
+                         for (int64_t i = begin; i < end; ++i) ++visits[i];
+                       });
+      own.Expect(visits == std::vector(kCount, round), "a shared loop");
+    }
+  };
+  std::thread other(call, c.Below(1000));
+  call(static_cast<int>(c.Below(1000)));
+  other.join();
+}
+
+const Checks kChecks = {CheckSeveralCallers,CheckDivision<uint32_t>, CheckDivision<uint64_t>,
                         CheckFeatures};
 
 }  // namespace

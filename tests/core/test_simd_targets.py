@@ -10,16 +10,25 @@ LOWER_TARGETS = TARGETS[: TARGETS.index(tw.build_info()["simd"])]
 KERNEL_TESTS = sorted((processes.ROOT / "tests").glob("*/test_*_kernels.py"))
 
 
-@pytest.mark.parametrize("target", LOWER_TARGETS)
-def test_kernel_tests_pass_on_a_lower_target(target):
+def run_tests(target, files, **settings):
     code = """
         import sys, pytest, tf_where
         assert tf_where.build_info()["simd"] == sys.argv[1]
         sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", *sys.argv[2:]]))
     """
     # An odd number of threads moves the ends of the ranges too.
-    settings = {"TF_WHERE_SIMD": target, "TF_NUM_INTRAOP_THREADS": "5", "CUDA_VISIBLE_DEVICES": ""}
-    assert " passed" in processes.run_code(code, target, *KERNEL_TESTS, **settings)
+    settings |= {"TF_WHERE_SIMD": target, "TF_NUM_INTRAOP_THREADS": "5", "CUDA_VISIBLE_DEVICES": ""}
+    return processes.run_code(code, target, *files, **settings)
+
+
+@pytest.mark.parametrize("target", LOWER_TARGETS)
+def test_kernel_tests_pass_on_a_lower_target(target):
+    assert " passed" in run_tests(target, KERNEL_TESTS)
+
+
+def test_products_pass_without_the_instructions_for_dot_products():
+    files = [each for each in KERNEL_TESTS if each.parent.name == "rows"]
+    assert " passed" in run_tests(tw.build_info()["simd"], files, TF_WHERE_DOT_PRODUCTS="0")
 
 
 def test_a_cap_never_raises_the_target_above_the_machines():
@@ -36,6 +45,7 @@ def test_an_unknown_target_is_refused_with_the_choices():
             print(error)
     """
     assert "'avx3'. Set it to avx512, avx2" in processes.run_code(code, TF_WHERE_SIMD="avx3")
+    assert "'no'. Set it to 0 or 1" in processes.run_code(code, TF_WHERE_DOT_PRODUCTS="no")
 
 
 def test_sums_have_the_same_bits_on_any_thread_count():
@@ -64,3 +74,17 @@ def test_sums_have_the_same_bits_on_any_thread_count():
     """
     digests = {processes.run_code(code, TF_NUM_INTRAOP_THREADS=n) for n in ("1", "2", "7")}
     assert len(digests) == 1
+
+
+def test_no_thread_works_on_after_a_call():
+    code = """
+        import time, tensorflow as tf, tf_where as tw
+        x, kernel = tf.ones([1, 1000]), tf.ones([1000, 1000])
+        for _ in range(100):
+            tw.dense(x, kernel)
+        time.sleep(0.2)
+        start = time.process_time()
+        time.sleep(1)
+        print(time.process_time() - start)
+    """
+    assert float(processes.run_code(code, TF_NUM_INTRAOP_THREADS="4")) < 0.05

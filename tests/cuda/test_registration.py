@@ -13,7 +13,8 @@ from tools import cuda
 
 SHAPE_INPUTS = {"x_shape", "y_shape", "size"}
 _NAMES = """
-    BooleanUpdate Dense Dropout Linear Masked Norm Ragged Routed SelectFirst Topological UniqueRows
+    BooleanUpdate Dense Dropout Inplace Linear Masked Norm Quantized Ragged Routed SelectFirst
+    Topological UniqueRows
 """
 CPU_ONLY = tuple(f"TfWhere>{name}" for name in _NAMES.split())
 GPU_OPS = [op for name, op in op_defs.current().items() if not name.startswith(CPU_ONLY)]

@@ -10,6 +10,7 @@ import tf_where as tw
 from tests.modes import to_numpy
 
 ATTENTION, SOFTMAX = "TfWhere>MaskedAttention", "softmax"
+PRODUCTS = "TfWhere>Dense", "TfWhere>QuantizedDense"
 # Right padding, left padding, holes, no padding, and nothing but padding.
 VALID = np.array(
     [[1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1], [1, 0, 1, 1, 0, 1], [1] * 6, [0] * 6], bool
@@ -88,7 +89,7 @@ def kernels_of(model, inputs, **options):
 
 
 def products_behind(tensors):
-    return [op for op in live_ops(tensors) if op.type == "TfWhere>Dense"]
+    return [op for op in live_ops(tensors) if op.type in PRODUCTS]
 
 
 def rows_of(product):
@@ -113,7 +114,7 @@ def rows_multiplied(function, *inputs, jit=False):
 def skips_padding(model, inputs, **options):
     """Whether a traced call takes the valid tokens out of the batch."""
     operations = live_ops(ops_of(model, inputs, **options).outputs)
-    products = [op for op in operations if op.type == "TfWhere>Dense"]
+    products = [op for op in operations if op.type in PRODUCTS]
     return any(op.inputs[0].shape[1] is None or op.get_attr("num_masks") for op in products)
 
 

@@ -270,8 +270,7 @@ def test_lora_and_quantized_layers_skip_too():
     model.get_layer("b_dense").quantize("int8")
     report = check_packed(model, TOKENS, tolerance=1e-2)
     assert {"a", "a_dense", "b_dense"} <= set(report.packed)
-    assert "quantized" in report.skipped["b_dense"]
-    assert "b_dense" not in report.fused
+    assert "b_dense" in report.fused
 
 
 @pytest.mark.parametrize("how", ["xla", "portable", "batched"])

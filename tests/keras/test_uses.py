@@ -195,7 +195,7 @@ def test_a_method_that_is_replaced_on_its_class(monkeypatch):
 
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("activation", [lambda x: x * ops.sigmoid(x), layers.Softmax(axis=1)])
-def test_a_quantized_layer_skips_as_far_as_its_activation_allows(activation, is_late):
+def test_a_quantized_layer_skips_as_far_as_its_activation_allows(activation, is_late, form):
     model = compare.randomized(encoder(head=layers.Dense(8, activation)))
     if is_late:
         tw.keras.fuse(model, skip_padding=True)
@@ -205,7 +205,9 @@ def test_a_quantized_layer_skips_as_far_as_its_activation_allows(activation, is_
     found = model.predict(TOKENS, verbose=0)
     compare.assert_close(*(compare.masked(each, VALID) for each in (found, model(TOKENS))))
     live = compare.live_ops(compare.ops_of(model, TOKENS).outputs)
-    products = [op for op in live if "MatMul" in op.type or op.type == "Einsum"]
+    products = [
+        op for op in live if "MatMul" in op.type or op.type in ("Einsum", *compare.PRODUCTS)
+    ]
     is_whole = {op.outputs[0].shape.is_fully_defined() for op in products}
     assert any(is_whole) == isinstance(activation, layers.Softmax)
     assert False in is_whole

@@ -220,14 +220,16 @@ def test_phi3_with_frequencies_that_depend_on_the_length():
     check(model_of("Phi3", **factors, **options), "greedy", (RIGHT, np.roll(RIGHT, 2, 1) | RIGHT))
 
 
-@pytest.mark.parametrize("how", ["lora", "int8"])
-def test_changed_weights(how):
-    model = model_of("Gemma")
+@pytest.mark.parametrize(
+    ("family", "how"), [("Gemma", "lora"), ("Gemma", "int8"), ("Gemma", "int4"), ("Llama", "int4")]
+)
+def test_changed_weights(family, how):
+    model = model_of(family)
     if how == "lora":
         model.backbone.enable_lora(2)
         compare.randomized(model)
     else:
-        model.quantize("int8")
+        model.quantize(how)
     check(model)
 
 

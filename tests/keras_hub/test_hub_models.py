@@ -60,21 +60,20 @@ def test_a_decoder_builds_no_square_mask(prefix):
     assert compare.largest_tensor(model, inputs) <= 16 * 1000
 
 
-@pytest.mark.parametrize("how", ["xla", "portable", "lora", "int8"])
+@pytest.mark.parametrize("how", ["xla", "portable", "lora", "int8", "int4"])
 def test_llama_keeps_its_gain(how):
     model, inputs = backbone("Llama")
     compare.randomized(model)
     if how == "lora":
         model.enable_lora(2)
-    elif how == "int8":
-        model.quantize("int8")
+    elif how.startswith("int"):
+        model.quantize(how)
     outputs, gradients = compare.observe(compare.randomized(model), inputs, VALID)
     report = tw.keras.fuse(model, skip_padding=True)
     with tw.portable() if how == "portable" else contextlib.nullcontext():
         found = compare.observe(model, inputs, VALID, how == "xla")
     compare.assert_close(found, (compare.masked(outputs, VALID), gradients), 1e-3)
-    assert "100% skips the padding" in str(report)
-    assert ("quantized" in str(report)) == (how == "int8")
+    assert "100% is on the kernels, and 100% skips the padding" in str(report)
 
 
 def test_a_family_that_the_table_lacks_gets_its_dense_layers_and_norms():
@@ -191,7 +190,6 @@ def test_a_quantized_task_multiplies_no_padding(family, is_late):
         tw.keras.fuse(model, skip_padding=True)
     wanted = compare.masked(model(inputs), valid)
     compare.assert_close(model.predict(inputs, verbose=0), wanted, 2e-3)
-    live = compare.live_ops(compare.ops_of(model, inputs).outputs)
-    results = [op.outputs[0].shape for op in live if "MatMul" in op.type or op.type == "Einsum"]
-    assert len(results) >= 12
-    assert not [each for each in results if each[:2].as_list() == [5, 6] or each[0] == TOKENS.size]
+    rows = compare.rows_multiplied(model, inputs)
+    assert len(rows) >= 12
+    assert max(rows) <= VALID.sum() + len(VALID)  # A classifier also reads each first token.

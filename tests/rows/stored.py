@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 import tf_where as tw
-from tf_where._rows import layers
+from tf_where._rows import layers, quantized
 
 
 def results(x):
@@ -25,5 +25,10 @@ def results(x):
     gradients = tape.gradient(result, [signs, kernel, bias]), tape.gradient(squares, kernel)
     names = "dense", "dense_dinputs", "dense_dkernel", "dense_dbias", "losses", "losses_dkernel"
     found = dict(zip(names, [result, *gradients[0], losses, gradients[1]], strict=True))
+    codes, scales = tf.constant([[0x21], [-3]], tf.int8), tf.constant([[0.5, 2.0]])
+    grouped = quantized.Kernel(codes, scales, tf.constant([[1, -2]], tf.int8), tf.zeros(2))
+    dense, whole = quantized.dense.on(x.dtype), quantized.Kernel(tf.tile(codes, [1, 2]), scales)
+    found["int4"] = dense(signs, grouped, quantized.Layout(2, packed_axis=1), where=x >= 0)
+    found["int8"] = dense(127 * signs, whole, quantized.Layout(2, rounds_inputs=True), bias)
     names = "routed", "routed_dinputs", "routed_dkernels"
     return found | dict(zip(names, [routed, *tape.gradient(routed, [signs, kernels])], strict=True))

@@ -54,6 +54,19 @@ def row_shape(op, name, common):
     return special.get(name, [depth] if name in ("bias", "scale", "offset") else [*rows, depth])
 
 
+def fitting_call(rng, op, dtype):
+    """For the ops that no random call would fit. Some of these arguments are then replaced."""
+    if "Cache" in op.name:
+        floats = dict.fromkeys(["query", "key", "value", "key_cache", "value_cache"], (2, 1, 4))
+        given = {name: tf.ones(shape, dtype) for name, shape in floats.items()}
+        angles = [tf.ones(8, dtype)] * 4
+        return given | {"places": [1, 0], "sources": [[1]], "angles": angles}, {"heads": 1}
+    codes, x = tf.ones([2, 2], tf.int8), tf.ones([3, 2], dtype)
+    given = {"inputs": x, "where": [], "kernel": codes, "bias": [x[0]], "scales": tf.ones([2, 2])}
+    attrs = {"units": 2, "packed_axis": -1, "group_axis": int(rng.integers(2)), "activation": ""}
+    return given | {"zeros": [codes], "groups": [tf.ones(2)]}, attrs
+
+
 def random_call(rng, op):
     allowed = [t for a in op.attr if a.name == "T" for t in a.allowed_values.list.type]
     choices = [*map(tf.as_dtype, allowed * 3), *DTYPES]
@@ -63,6 +76,7 @@ def random_call(rng, op):
     def make(arg):
         own = tf.as_dtype(arg.type) if arg.type else dtype
         own = tf.float32 if arg.type_attr == "W" and rng.random() < 0.7 else own
+        own = tf.int8 if arg.type_attr == "K" else own
         may_fit = own not in (tf.string, tf.qint8)
         if "Attention" in op.name and may_fit and rng.random() < 0.97:
             return tf.ones(attention_shape(rng, arg.name, common), own)
@@ -104,6 +118,9 @@ def random_call(rng, op):
         attrs[attr.name] = float(rng.choice([0, 0, 0, 0.5, 0.5, 1, -1, np.nan]))
     if op.name == "TfWhere>LinearCrossEntropy":
         attrs["W"] = tf.float32 if rng.random() < 0.7 else tf.float64
+    if op.name.endswith(("CacheWrite", "QuantizedDense")) and dtype.is_floating:
+        for own, fitting in zip((inputs, attrs), fitting_call(rng, op, dtype), strict=True):
+            own |= {name: value for name, value in fitting.items() if rng.random() < 0.85}
     return inputs, attrs
 
 

@@ -17,7 +17,7 @@ from tf_where.keras._patches import Method
 
 def _fits(x: Any, dtype: tf.DType, last: Any) -> bool:
     """Whether the kernel can run here, on an input that must end in these sizes."""
-    return projection.ends_in(x, dtype, last) and native.dense.runs_native(dtype)
+    return projection.ends_in(x, last) and x.dtype == dtype and native.dense.runs_native(dtype)
 
 
 def _multiply(

@@ -24,11 +24,10 @@ def activation_name(activation: Any) -> str:
     return next((each for function, each in _ACTIVATIONS.items() if function is activation), "")
 
 
-def ends_in(x: Any, dtype: Any, last: Any) -> bool:
-    """Whether `x` is rows of that dtype, each with these sizes."""
-    if not isinstance(x, tf.Tensor) or x.dtype != dtype or (x.shape.rank or 0) <= len(last):
-        return False
-    return bool(x.shape[-len(last) :] == last)
+def ends_in(x: Any, last: list[int]) -> bool:
+    """Whether `x` is a tensor of rows, each with these sizes."""
+    is_rows = isinstance(x, tf.Tensor) and (x.shape.rank or 0) > len(last)
+    return is_rows and bool(x.shape[-len(last) :] == last)
 
 
 def reshape_last(x: tf.Tensor, count: int, sizes: list[int]) -> tf.Tensor:
