@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_where._core import _tf_private
+from tf_where._core import _op_types, _tf_private
 from tf_where._padding import attention, axes, dims, steps
 from tf_where._padding.dims import Dim, Entries
 from tf_where._padding.steps import Step
@@ -30,6 +30,16 @@ class _Fact(NamedTuple):
     depends: Depends
     dims: list[Dim]
     entries: Entries = None
+
+
+def _with_the_shape_of(tensor: tf.Tensor) -> tf.Tensor:
+    """The tensor from which this one comes element for element, as a mask comes from its ids."""
+    while tensor.op.type in _op_types.UNARY | _op_types.BROADCASTING:
+        arrays = [each for each in tensor.op.inputs if each.shape.rank != 0]
+        if len(arrays) != 1:
+            break
+        (tensor,) = arrays
+    return tensor
 
 
 class Facts:
@@ -171,6 +181,10 @@ class Facts:
     def _inherited(self, step: Step, tensor: tf.Tensor) -> list[tuple[int | None, Dim]]:
         """For each axis, its static size and what the step's inputs say."""
         sizes = [] if tensor.shape.rank is None else tensor.shape.as_list()
+        if None in sizes and self._is_earlier(tensor.op):
+            source = _with_the_shape_of(tensor)
+            if source is not tensor and source.shape == tensor.shape:
+                return list(zip(sizes, self.dims(source), strict=True))
         if step.operands is not None and tensor.value_index == 0:
             return list(zip(sizes, axes.result_dims(step.operands, step.axes), strict=True))
         is_result = any(tensor is each for each in step.outputs)

@@ -46,7 +46,7 @@ bool ReadsInPlace(const Matmul& m, const MatmulLoops<S>& loops) {
 template <typename S>
 int64_t StepFor(const Matmul& m, const MatmulLoops<S>& loops) {
   // The first block is not fetched ahead, so it should be a small part.
-  constexpr int64_t kInPlaceInner = 96;
+  constexpr int64_t kInPlaceInner = 64;
   const int64_t most = ReadsInPlace(m, loops) ? kInPlaceInner : kBlockInner;
   const int64_t words = CeilDiv(m.inner, loops.per_word);
   const int64_t step = CeilDiv(words, std::max<int64_t>(1, CeilDiv(words, most)));
@@ -167,8 +167,7 @@ class Multiplier {
 
   void RunStrip(int64_t row, int64_t rows, int64_t k, int64_t inner,
                 const Upcoming& upcoming, const Matrix<S>& sums) {
-    // Whole panels are summed in the result, if that is laid out to allow it.
-    const Matrix<S> result = InPlace(m_.c, row, rows, column_);
+    const Matrix<S> result = SumsInResult(row, rows);
     const int64_t panels =
         result.data == nullptr ? 0 : columns_ / loops_.tile_columns;
     const int64_t direct = panels * loops_.tile_columns;
@@ -226,6 +225,13 @@ class Multiplier {
             operand.pitch};
   }
 
+  // Null unless whole panels are summed in the result. With few rows, another
+  // thread's patch is so near that each block would take its cache lines away.
+  Matrix<S> SumsInResult(int64_t row, int64_t rows) const {
+    if (keeps_sums_ && m_.rows <= kLookaheadRows) return {};
+    return InPlace(m_.c, row, rows, column_);
+  }
+
   Strided<S> Strip(int64_t row, int64_t rows, int64_t k, int64_t inner) const {
     if (const Matrix<S> own = InPlace(m_.a, row, rows, k); own.data != nullptr)
       return own.AsIs();
@@ -241,7 +247,7 @@ class Multiplier {
     for (int64_t i = begin; i < end; ++i) {
       upcoming.Add(m_.a.At(i, k), inner * WidthOf(m_.a.type));
       const bool is_last = k + inner == words_;
-      if (is_last || InPlace(m_.c, begin, end - begin, 0).data != nullptr)
+      if (is_last || SumsInResult(begin, end - begin).data != nullptr)
         upcoming.Add(m_.c.At(i, column_), columns_ * WidthOf(m_.c.type));
       if (is_last && m_.slopes != nullptr)
         upcoming.Add(finisher_.SlopesAt(i, column_), columns_ * WidthOf(m_.c.type));

@@ -52,14 +52,13 @@ class FewRowProduct {
         workers_(workers),
         slabs_(SlabsFor(m)),
         width_(WidthFor(m, slabs_, ThreadsFor(workers, CostOf(m)))),
-        height_(m.rows <= 4 ? m.rows : RoundUp(m.rows, int64_t{4})),
         words_(CeilDiv(m.inner, loops.per_word)),
         a_{nullptr, PitchFor<S>(RoundUp(words_, kCodeStep))},
-        sums_{nullptr, PitchFor<S>(RoundUp(m.columns, kCodeStep))},
-        memory_(m.rows * a_.pitch + slabs_ * height_ * sums_.pitch,
+        shares_{nullptr, PitchFor<S>(m.columns)},
+        memory_(m.rows * (a_.pitch + (slabs_ > 1 ? slabs_ : 0) * shares_.pitch),
                 workers.memory) {
     a_.data = memory_.data();
-    sums_.data = a_.Row(m.rows);
+    shares_.data = a_.Row(m.rows);
     const auto widen = ChooseConversions<S>(m.a.type).widen;
     for (int64_t i = 0; i < m.rows; ++i) {
       CopyWords(m.a, widen, i, 0, words_, a_.Row(i));
@@ -68,26 +67,45 @@ class FewRowProduct {
   }
 
   void Run() const {
-    const int64_t parts = CeilDiv(m_.columns, width_);
-    const int64_t count = parts * slabs_;
+    const int64_t count = CeilDiv(m_.columns, width_) * slabs_;
     ParallelFor(workers_, count, CostOf(m_) / count + 1,
-                [&](int64_t begin, int64_t end) {
-                  for (int64_t task = begin; task < end; ++task)
-                    Sum(task % slabs_, task / slabs_ * width_);
-                  if (slabs_ == 1) Finish(begin, end);
-                });
-    if (slabs_ > 1) Finish(0, parts);
+                [&](int64_t begin, int64_t end) { RunTasks(begin, end); });
+    if (slabs_ == 1) return;
+    for (int64_t i = m_.rows; i < slabs_ * m_.rows; ++i)
+      loops_.add(shares_.Row(i), m_.columns, shares_.Row(i % m_.rows));
+    Finisher<S> finisher(m_, loops_, m_.columns, workers_);
+    finisher.Start(0, m_.columns);
+    finisher.Finish(0, m_.rows, 0, m_.columns, shares_);
   }
 
  private:
-  void Sum(int64_t slab, int64_t column) const {
-    const int64_t columns = std::min(width_, m_.columns - column);
-    const FewRows<S> all = {{0, m_.inner, column, columns},
-                            m_.rows,
-                            {a_.data, a_.pitch},
-                            {sums_.Row(slab * height_) + column, sums_.pitch}};
-    for (int64_t i = 0; i < height_; ++i)
-      std::fill_n(all.sums.Row(i), RoundUp(columns, kCodeStep), S{0});
+  void RunTasks(int64_t begin, int64_t end) const {
+    // Beside another thread's sums, these would keep losing their cache lines.
+    const int64_t height = m_.rows <= 4 ? m_.rows : RoundUp(m_.rows, 4);
+    const int64_t pitch = PitchFor<S>(width_);
+    const Scratch<S> own(height * pitch, workers_.memory);
+    const Matrix<S> sums = {own.data(), pitch};
+    std::optional<Finisher<S>> finisher;
+    if (slabs_ == 1) finisher.emplace(m_, loops_, width_, workers_);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t slab = task % slabs_;
+      const int64_t column = task / slabs_ * width_;
+      const int64_t columns = std::min(width_, m_.columns - column);
+      std::fill_n(sums.data, height * pitch, S{0});
+      Sum(slab, {{0, m_.inner, column, columns}, m_.rows, {a_.data, a_.pitch}, sums});
+      if (finisher) {
+        finisher->Start(column, columns);
+        finisher->Finish(0, m_.rows, 0, columns, sums);
+        continue;
+      }
+      for (int64_t i = 0; i < m_.rows; ++i) {
+        std::copy_n(sums.Row(i), RoundUp(columns, kCacheLine / sizeof(S)),
+                    shares_.Row(slab * m_.rows + i) + column);
+      }
+    }
+  }
+
+  void Sum(int64_t slab, const FewRows<S>& all) const {
     if (m_.transposes_b) return loops_.dots(m_.b, all);
     const int64_t streams = StreamedRows() / kStreamRows;
     const auto edge = [&](int64_t i) { return streams * i / slabs_ * kStreamRows; };
@@ -131,30 +149,14 @@ class FewRowProduct {
     }
   }
 
-  // For a range of the parts into which the columns are cut.
-  void Finish(int64_t begin, int64_t end) const {
-    Finisher<S> finisher(m_, loops_, width_, workers_);
-    for (int64_t column = begin * width_; column < end * width_; column += width_) {
-      const int64_t columns = std::min(width_, m_.columns - column);
-      const Matrix<S> sums = {sums_.data + column, sums_.pitch};
-      for (int64_t slab = 1; slab < slabs_; ++slab) {
-        for (int64_t i = 0; i < m_.rows; ++i)
-          loops_.add(sums.Row(slab * height_ + i), columns, sums.Row(i));
-      }
-      finisher.Start(column, columns);
-      finisher.Finish(0, m_.rows, 0, columns, sums);
-    }
-  }
-
   const Matmul& m_;
   const MatmulLoops<S>& loops_;
   const Workers& workers_;
   int64_t slabs_;
   int64_t width_;
-  int64_t height_;  // Of each slab's sums.
   int64_t words_;
   Matrix<S> a_;
-  Matrix<S> sums_;
+  Matrix<S> shares_;  // The rows of each slab's sums, if there are several.
   Scratch<S> memory_;
 };
 
