@@ -73,8 +73,8 @@ void CheckSeveralCallers(Case& c) {
   other.join();
 }
 
-const Checks kChecks = {CheckSeveralCallers,CheckDivision<uint32_t>, CheckDivision<uint64_t>,
-                        CheckFeatures};
+const Checks kChecks = {CheckSeveralCallers, CheckDivision<uint32_t>,
+                        CheckDivision<uint64_t>, CheckFeatures};
 
 }  // namespace
 }  // namespace tf_where::testing

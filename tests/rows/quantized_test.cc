@@ -1,5 +1,5 @@
-// The quantized dense layer against plain loops, in every layout, and in buffers
-// that end where the data does.
+// The quantized dense layer against plain loops, in every layout, and in
+// buffers that end where the data does.
 
 #include <algorithm>
 #include <cmath>
@@ -41,7 +41,8 @@ class QuantizedTrial {
     columns_ = flips ? plan_.depth : plan_.width;
     pitch_ = q.pairs == Pairs::kOfColumns ? CeilDiv(columns_, 2) : columns_;
     codes_ = c.RandomBytes(
-        pitch_ * (q.pairs == Pairs::kOfRows ? CeilDiv(height_, 2) : height_), 1);
+        pitch_ * (q.pairs == Pairs::kOfRows ? CeilDiv(height_, 2) : height_),
+        1);
     // Sums of neighbours would saturate in 16 bits.
     is_extreme_ = has_integers_ && c.Below(3) == 0;
     if (is_extreme_)
@@ -56,9 +57,10 @@ class QuantizedTrial {
       const bool is_greatest = is_extreme_ || i % plan_.depth == 0;
       return static_cast<float>(is_greatest ? 127 : c_.Below(255) - 127);
     });
-    const Buffer bias = Floats(plan_.width, [&](int64_t) { return c_.Below(9); });
-    const void* inputs[] = {x.data(),    mask.data(),    codes_.data(),
-                            bias.data(), scales_.data(), zeros_.data(),
+    const Buffer bias =
+        Floats(plan_.width, [&](int64_t) { return c_.Below(9); });
+    const void* inputs[] = {x.data(),      mask.data(),    codes_.data(),
+                            bias.data(),   scales_.data(), zeros_.data(),
                             groups_.data()};
     plan_.used_inputs = has_groups_ ? 0x7F : 0x1F;
     plan_.used_outputs = 1;
@@ -97,7 +99,8 @@ class QuantizedTrial {
   void ChooseGroups() {
     const int64_t size = plan_.grouped_size();
     has_groups_ = !has_integers_ && c_.Below(4) != 0;
-    const int64_t run = c_.OneOf<int64_t>({1 + c_.Below(40), 32, 128, size + 1});
+    const int64_t run =
+        c_.OneOf<int64_t>({1 + c_.Below(40), 32, 128, size + 1});
     const int64_t count = has_groups_ ? size / run + 1 : 1;
     const bool is_shuffled = c_.Below(4) == 0;
     plan_.quantization.groups = count;
@@ -105,9 +108,8 @@ class QuantizedTrial {
       return is_shuffled ? c_.Below(count) : i / run % count;
     });
     const int64_t channels = plan_.depth + plan_.width - size;
-    scales_ = Floats(count * channels, [&](int64_t) {
-      return c_.OneOf({0.5, 1.0, 2.0});
-    });
+    scales_ = Floats(count * channels,
+                     [&](int64_t) { return c_.OneOf({0.5, 1.0, 2.0}); });
     zeros_ = c_.RandomBytes(count * channels, 1);
   }
 

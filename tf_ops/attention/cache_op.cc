@@ -112,9 +112,10 @@ class CacheWriteKernel : public OpKernel {
                      sources.NumElements(), device.workers());
     for (const int input : {kKey, kValue}) {
       const Tensor& cache = ctx->input(input - kKey + kKeys);
-      TF_RETURN_IF_ERROR(TensorShape::BuildTensorShape(
-          {batch, cache.dim_size(0) / batch, cache.dim_size(1), cache.dim_size(2)},
-          &shape));
+      TF_RETURN_IF_ERROR(
+          TensorShape::BuildTensorShape({batch, cache.dim_size(0) / batch,
+                                         cache.dim_size(1), cache.dim_size(2)},
+                                        &shape));
       Tensor view;
       TF_RETURN_IF_ERROR(view.BitcastFrom(cache, cache.dtype(), shape));
       cpu::ScatterHeads(copy(input, view), IndicesOf(places),

@@ -57,8 +57,9 @@ class RowKernel : public OpKernel {
 
   void Compute(OpKernelContext* ctx) override { OP_REQUIRES_OK(ctx, Run(ctx)); }
 
-  // A kernel shares its own work among the threads. So an executor gains nothing
-  // by waking one for it, as it would for the products of query, key and value.
+  // A kernel shares its own work among the threads. So an executor gains
+  // nothing by waking one for it, as it would for the products of query, key
+  // and value.
   bool IsExpensive() override { return false; }
 
  private:
@@ -70,7 +71,8 @@ class RowKernel : public OpKernel {
   };
 
   // Inference takes as long as a small product, and shapes seldom change.
-  absl::Status Plan(OpKernelContext* ctx, std::shared_ptr<const Planned>& found) {
+  absl::Status Plan(OpKernelContext* ctx,
+                    std::shared_ptr<const Planned>& found) {
     found = std::atomic_load(&last_);
     for (int i = 0; found && i < ctx->num_inputs(); ++i) {
       if (ctx->input(i).shape() != found->inputs[i]) found = nullptr;
@@ -82,7 +84,8 @@ class RowKernel : public OpKernel {
       inputs.emplace_back(planned.inputs.emplace_back(ctx->input(i).shape()));
     RowSpec::Shapes outputs;
     TF_RETURN_IF_ERROR(spec_.Infer(inputs, &outputs));
-    for (const auto& each : outputs) planned.outputs.emplace_back(each.dim_sizes());
+    for (const auto& each : outputs)
+      planned.outputs.emplace_back(each.dim_sizes());
     planned.plan = spec_.PlanFor(inputs);
     found = std::make_shared<const Planned>(std::move(planned));
     std::atomic_store(&last_, found);
@@ -95,7 +98,8 @@ class RowKernel : public OpKernel {
     TF_RETURN_IF_ERROR(Plan(ctx, planned));
     const RowPlan& plan = planned->plan;
     std::array<const void*, kMostTensors> inputs = {};
-    for (int i = 0; i < ctx->num_inputs(); ++i) inputs[i] = ctx->input(i).data();
+    for (int i = 0; i < ctx->num_inputs(); ++i)
+      inputs[i] = ctx->input(i).data();
     std::array<void*, kMostTensors> outputs = {};
     for (int i = 0; i < ctx->num_outputs(); ++i) {
       // A graph knows which of the optional outputs it reads.
@@ -311,7 +315,8 @@ num_dinputs: The length of `dinputs`.
 num_dkernels: The length of `dkernels`.
 )doc"));
 
-TF_WHERE_REGISTER_CPU("TfWhere>QuantizedDense", RowKernel<RowPass::kQuantizedDense>);
+TF_WHERE_REGISTER_CPU("TfWhere>QuantizedDense",
+                      RowKernel<RowPass::kQuantizedDense>);
 REGISTER_OP("TfWhere>QuantizedDense")
     .Input("inputs: T")
     .Input("where: num_masks * bool")

@@ -52,8 +52,13 @@ Signature SignatureOf(const RowPlan& plan) {
                {"dbiases", "en", bias.count}}};
     case RowPass::kQuantizedDense:
       return {"quantized dense",
-              {inputs, where, {"kernel", "~"}, bias, {"scales", "~"},
-               {"zeros", "~", "num_groupings"}, {"groups", "~", "num_groupings"}},
+              {inputs,
+               where,
+               {"kernel", "~"},
+               bias,
+               {"scales", "~"},
+               {"zeros", "~", "num_groupings"},
+               {"groups", "~", "num_groupings"}},
               {{"result", "*n"}}};
     case RowPass::kDense:
       return {
@@ -146,8 +151,7 @@ class Sizes {
   }
 
   std::optional<std::vector<int64_t>> rows_;
-  std::map<char, int64_t> letters_ = {
-      {'k', -1}, {'e', -1}, {'2', 2}};
+  std::map<char, int64_t> letters_ = {{'k', -1}, {'e', -1}, {'2', 2}};
 };
 
 }  // namespace
@@ -226,10 +230,12 @@ absl::Status RowSpec::ReadQuantization(const GetAttr& get) {
   q.is_signed = codes == tensorflow::DT_INT8;
   q.groups_columns = group_axis == 1;
   plan_.epsilon = epsilon;
-  return Require(group_axis == 0 || group_axis == 1, "pass a group_axis of 0 or 1.");
+  return Require(group_axis == 0 || group_axis == 1,
+                 "pass a group_axis of 0 or 1.");
 }
 
-absl::Status RowSpec::CheckQuantized(const Shapes& inputs, int64_t depth) const {
+absl::Status RowSpec::CheckQuantized(const Shapes& inputs,
+                                     int64_t depth) const {
   const auto shape = [&](RowInput place) -> const PartialTensorShape& {
     return inputs[plan_.IndexOf(place)];
   };
@@ -240,17 +246,27 @@ absl::Status RowSpec::CheckQuantized(const Shapes& inputs, int64_t depth) const 
         " units need ", wanted,
         ". Quantize the layer again, or load weights that fit it."));
   };
-  const auto check = [&](RowInput place, std::initializer_list<int64_t> wanted) {
+  const auto check = [&](RowInput place,
+                         std::initializer_list<int64_t> wanted) {
     const PartialTensorShape& own = shape(place);
-    bool fits = own.unknown_rank() || own.dims() == static_cast<int>(wanted.size());
+    bool fits =
+        own.unknown_rank() || own.dims() == static_cast<int>(wanted.size());
     for (int d = 0; fits && d < own.dims(); ++d) {
       const int64_t size = wanted.begin()[d];
       fits = size < 0 || own.dim_size(d) < 0 || own.dim_size(d) == size;
     }
     return fits ? absl::OkStatus()
-                : misfit(place, absl::StrCat("[", absl::StrJoin(wanted, ",", [](std::string* out, int64_t size) {
-                    absl::StrAppend(out, size < 0 ? "?" : absl::StrCat(size));
-                  }), "]"));
+                : misfit(place,
+                         absl::StrCat(
+                             "[",
+                             absl::StrJoin(wanted, ",",
+                                           [](std::string* out, int64_t size) {
+                                             absl::StrAppend(
+                                                 out, size < 0
+                                                          ? "?"
+                                                          : absl::StrCat(size));
+                                           }),
+                             "]"));
   };
   const Quantization& q = plan_.quantization;
   const int64_t rows = plan_.transposes_kernel ? units_ : depth;
@@ -302,7 +318,8 @@ absl::Status RowSpec::ReadOptions(const GetAttr& get) {
             tensorflow::DataTypeSize(dtype) == SumWidthOf(plan_.type),
         "pass scale and offset as float32, or as float64 if inputs is.");
   }
-  if (pass() == RowPass::kQuantizedDense) TF_RETURN_IF_ERROR(ReadQuantization(get));
+  if (pass() == RowPass::kQuantizedDense)
+    TF_RETURN_IF_ERROR(ReadQuantization(get));
   // In the order of Activation.
   constexpr absl::string_view kNames[] = {
       "", "relu", "gelu", "gelu_approximate", "silu", "tanh", "sigmoid"};
@@ -371,11 +388,15 @@ RowPlan RowSpec::PlanFor(const Shapes& inputs) const {
     if (at != absl::string_view::npos && !inputs_[i].has_rows())
       plan.width = inputs[i].dim_size(static_cast<int>(at));
   }
-  if (plan.is_routed()) plan.experts = inputs[plan.IndexOf(kWeights)].dim_size(0);
+  if (plan.is_routed())
+    plan.experts = inputs[plan.IndexOf(kWeights)].dim_size(0);
   if (pass() == RowPass::kQuantizedDense) {
     Quantization& q = plan.quantization;
     plan.width = units_;
-    q.groups = plan.Has(kGroups) ? inputs[plan.IndexOf(kScales)].dim_size(q.groups_columns ? 1 : 0) : 1;
+    q.groups =
+        plan.Has(kGroups)
+            ? inputs[plan.IndexOf(kScales)].dim_size(q.groups_columns ? 1 : 0)
+            : 1;
   }
   // Rows with no elements need no work, and there may be any number of them,
   // unless each has a route.

@@ -145,7 +145,8 @@ class RowLowering : public Lowering {
     for (int i = 0; i < ctx->num_inputs(); ++i) {
       if (spec_.inputs()[i].is_mask()) continue;
       if (spec_.inputs()[i].is_quantized()) {
-        if (all.depth().is_dynamic() || IsAnyDynamic(DimsOf(ctx->Input(i)), 0)) {
+        if (all.depth().is_dynamic() ||
+            IsAnyDynamic(DimsOf(ctx->Input(i)), 0)) {
           return absl::InvalidArgumentError(
               "quantized dense: under XLA, only the number of rows may depend "
               "on the data. Give the other sizes a static value.");
@@ -191,9 +192,9 @@ bool LowerRowOps() {
 
 const bool kRowOpsAreLowered =
     LowerRowOps<RowPass::kDense, RowPass::kDenseGrad, RowPass::kNorm,
-                RowPass::kNormGrad, RowPass::kDropout, RowPass::kQuantizedDense, RowPass::kRoutedDense,
-                RowPass::kRoutedDenseGrad, RowPass::kCrossEntropy,
-                RowPass::kCrossEntropyGrad>();
+                RowPass::kNormGrad, RowPass::kDropout, RowPass::kQuantizedDense,
+                RowPass::kRoutedDense, RowPass::kRoutedDenseGrad,
+                RowPass::kCrossEntropy, RowPass::kCrossEntropyGrad>();
 
 }  // namespace
 }  // namespace tf_where

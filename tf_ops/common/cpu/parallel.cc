@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "hwy/cache_control.h"
 #include "tf_ops/common/cpu/stores.h"
 #include "tf_ops/common/integers.h"
 
@@ -55,8 +56,11 @@ class Job {
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     while (!is_done() && std::chrono::steady_clock::now() < deadline) {
     }
-    std::unique_lock<std::mutex> lock(mutex_);
-    finished_.wait(lock, is_done);
+    if (!is_done()) {
+      std::unique_lock<std::mutex> lock(mutex_);
+      has_sleeper_ = true;
+      finished_.wait(lock, is_done);
+    }
     if (error_) std::rethrow_exception(error_);
   }
 
@@ -80,7 +84,7 @@ class Job {
         const std::scoped_lock lock(mutex_);
         error_ = std::current_exception();
       }
-      if (done_.fetch_add(size) + size == count_) {
+      if (done_.fetch_add(size) + size == count_ && has_sleeper_) {
         const std::scoped_lock lock(mutex_);
         finished_.notify_one();
       }
@@ -94,6 +98,7 @@ class Job {
   const std::function<void(int64_t, int64_t)>& fn_;
   std::vector<Slice> slices_;
   std::atomic<int64_t> done_{0};
+  std::atomic<bool> has_sleeper_{false};
   std::exception_ptr error_;
   std::mutex mutex_;
   std::condition_variable finished_;
@@ -110,7 +115,7 @@ class Bench {
  public:
   int64_t waiting() const { return waiting_.load(std::memory_order_relaxed); }
 
-  // False if no thread waits.
+  // Gives a turn to a thread that waits. False if there is none.
   bool Offer(const Turn& turn) {
     for (int64_t i = 0; i < kSeats && waiting() > 0; ++i) {
       Seat& seat = seats_[i];
@@ -140,6 +145,8 @@ class Bench {
 
  private:
   static constexpr int64_t kSeats = 64;
+  // They take a few times as long as the system call.
+  static constexpr int kLooksPerYield = 64;
   enum State : uint8_t { kFree, kWaiting, kClaimed, kWorking };
 
   struct alignas(kCacheLine) Seat {
@@ -156,7 +163,9 @@ class Bench {
     const auto deadline = std::chrono::steady_clock::now() + kLingerTime;
     ++waiting_;
     seat.state = kWaiting;
-    while (seat.state != kWorking) {
+    for (int looks = 1; seat.state != kWorking; ++looks) {
+      hwy::Pause();
+      if (looks % kLooksPerYield != 0) continue;
       if (std::chrono::steady_clock::now() > deadline &&
           seat.Change(kWaiting, kFree)) {
         --waiting_;

@@ -130,7 +130,9 @@ DotProducts ActiveDotProducts() {
   return setting.allows_dot_products ? setting.dot_products : DotProducts();
 }
 
-void AllowDotProducts(bool allows) { GetSetting().allows_dot_products = allows; }
+void AllowDotProducts(bool allows) {
+  GetSetting().allows_dot_products = allows;
+}
 
 const std::string& SimdSettingError() { return GetSetting().error; }
 

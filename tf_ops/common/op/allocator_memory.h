@@ -12,14 +12,15 @@
 namespace tf_where {
 
 // Lends one of TensorFlow's allocators to the kernels that know no TensorFlow,
-// so that their large scratch counts against its limit and shows in its statistics.
+// so that their large scratch counts against its limit and shows in its
+// statistics.
 class AllocatorMemory : public std::pmr::memory_resource {
  public:
   explicit AllocatorMemory(tsl::Allocator* allocator) : allocator_(allocator) {}
 
  private:
-  // An aligned allocation takes about as long as a small kernel. So blocks up to
-  // this size are pooled, and are likely to be in the cache too.
+  // An aligned allocation takes about as long as a small kernel. So blocks up
+  // to this size are pooled, and are likely to be in the cache too.
   static constexpr size_t kPooledBytes = size_t{64} << 10;
   static constexpr size_t kAlignment = tsl::Allocator::kAllocatorAlignment;
 
@@ -36,7 +37,8 @@ class AllocatorMemory : public std::pmr::memory_resource {
 
   void* do_allocate(size_t bytes, size_t alignment) override {
     alignment = std::max(alignment, kAlignment);
-    if (bytes <= kPooledBytes) return Pool().allocate(PowerOfTwo(bytes), alignment);
+    if (bytes <= kPooledBytes)
+      return Pool().allocate(PowerOfTwo(bytes), alignment);
     void* memory =
         Recycler::InPlaceOf(allocator_, bytes)->AllocateRaw(alignment, bytes);
     if (memory == nullptr) throw std::bad_alloc();
@@ -45,7 +47,8 @@ class AllocatorMemory : public std::pmr::memory_resource {
 
   void do_deallocate(void* memory, size_t bytes, size_t alignment) override {
     if (bytes <= kPooledBytes)
-      return Pool().deallocate(memory, PowerOfTwo(bytes), std::max(alignment, kAlignment));
+      return Pool().deallocate(memory, PowerOfTwo(bytes),
+                               std::max(alignment, kAlignment));
     Recycler::InPlaceOf(allocator_, bytes)->DeallocateRaw(memory);
   }
 

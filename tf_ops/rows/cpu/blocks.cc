@@ -49,7 +49,8 @@ int64_t StepFor(const Matmul& m, const MatmulLoops<S>& loops) {
   constexpr int64_t kInPlaceInner = 64;
   const int64_t most = ReadsInPlace(m, loops) ? kInPlaceInner : kBlockInner;
   const int64_t words = CeilDiv(m.inner, loops.per_word);
-  const int64_t step = CeilDiv(words, std::max<int64_t>(1, CeilDiv(words, most)));
+  const int64_t step =
+      CeilDiv(words, std::max<int64_t>(1, CeilDiv(words, most)));
   return m.b.codes == nullptr ? step : RoundUp(step, kCodeStep);
 }
 
@@ -208,8 +209,8 @@ class Multiplier {
     ahead.end = height * b.pitch;
     ahead.width = b.Bytes(flips ? next.inner : next.columns);
     // A little early, since each row's last step is a short one.
-    ahead.step = std::min<int64_t>(kCacheLine,
-                                   CeilDiv(5 * height * ahead.width, 4 * steps));
+    ahead.step = std::min<int64_t>(
+        kCacheLine, CeilDiv(5 * height * ahead.width, 4 * steps));
     return ahead;
   }
 
@@ -250,7 +251,8 @@ class Multiplier {
       if (is_last || SumsInResult(begin, end - begin).data != nullptr)
         upcoming.Add(m_.c.At(i, column_), columns_ * WidthOf(m_.c.type));
       if (is_last && m_.slopes != nullptr)
-        upcoming.Add(finisher_.SlopesAt(i, column_), columns_ * WidthOf(m_.c.type));
+        upcoming.Add(finisher_.SlopesAt(i, column_),
+                     columns_ * WidthOf(m_.c.type));
     }
     return upcoming;
   }

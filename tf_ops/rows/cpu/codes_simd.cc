@@ -40,8 +40,8 @@ HWY_INLINE const T* Whole(const T* at, int64_t left, T (&rest)[kSize]) {
   return rest;
 }
 
-// Reads codes as unsigned ones. A signed code has its highest bit flipped, which
-// adds half of its range to it, and so that is added to the zeros too.
+// Reads codes as unsigned ones. A signed code has its highest bit flipped,
+// which adds half of its range to it, and so that is added to the zeros too.
 class Reader {
  public:
   explicit HWY_INLINE Reader(const Codes& codes)
@@ -162,7 +162,8 @@ HWY_INLINE void DecodeRow(const Weights& b, int64_t row, int64_t column,
     float zeros[kLanes] = {};
     float scales[kLanes] = {};
     for (int64_t lane = 0; lane < std::min(kLanes, columns - j); ++lane) {
-      const auto group = static_cast<int64_t>(codes.group_of[column + j + lane]);
+      const auto group =
+          static_cast<int64_t>(codes.group_of[column + j + lane]);
       zeros[lane] = reader.Zero(codes, row * codes.pitch + group);
       scales[lane] = codes.scales[row * codes.pitch + group];
     }
@@ -281,8 +282,8 @@ HWY_NOINLINE HWY_FLATTEN void StreamGroup(const Weights& b,
   }
 }
 
-// The dot products of a strip with the stored row of bytes at `column`, and with
-// the next. Where a byte is a pair of rows, those are four columns.
+// The dot products of a strip with the stored row of bytes at `column`, and
+// with the next. Where a byte is a pair of rows, those are four columns.
 template <size_t kRows, Pairs kPairs>
 HWY_NOINLINE HWY_FLATTEN void DotCodes(const Weights& b,
                                        const FewRows<float>& p) {
@@ -303,9 +304,8 @@ HWY_NOINLINE HWY_FLATTEN void DotCodes(const Weights& b,
           p.column + std::min(kIsDown ? 2 * j + half : j, p.columns - 1);
     }
     from[j] = b.At(columns[j][0]);
-    Unrolled<kRows>([&](int64_t i) HWY_ATTR {
-      sums[i][j] = {hn::Zero(d), hn::Zero(d)};
-    });
+    Unrolled<kRows>([&](int64_t i)
+                        HWY_ATTR { sums[i][j] = {hn::Zero(d), hn::Zero(d)}; });
   });
   const int64_t pitch = b.pitch;
   const int64_t lead = std::max(kStored * pitch, 2 * kPrefetchBytes);
@@ -329,8 +329,9 @@ HWY_NOINLINE HWY_FLATTEN void DotCodes(const Weights& b,
             kPairs == Pairs::kNone
                 ? Two{reader.Bytes(own), reader.Bytes(own + kBytes / 2)}
                 : reader.Halves(own);
-        right[j] = {hn::MulSub(values.first, scales[j].first, zeros[j].first),
-                    hn::MulSub(values.second, scales[j].second, zeros[j].second)};
+        right[j] = {
+            hn::MulSub(values.first, scales[j].first, zeros[j].first),
+            hn::MulSub(values.second, scales[j].second, zeros[j].second)};
       });
       Unrolled<kRows>([&](int64_t i) HWY_ATTR {
         const float* a = p.a.Row(i) + k;

@@ -21,7 +21,8 @@ class Transposed {
   Transposed(const Rows& from, int64_t rows, int64_t columns, FloatType type,
              const Workers& workers)
       : copy_{nullptr, type, PitchFor<S>(rows)},
-        memory_(columns * copy_.pitch * WidthOf(type) / sizeof(S), workers.memory) {
+        memory_(columns * copy_.pitch * WidthOf(type) / sizeof(S),
+                workers.memory) {
     // A square that fits the first-level cache. Its side is whole blocks of
     // the transposition, so that one does not spill into its neighbour.
     constexpr int64_t kSide = 64;
@@ -34,7 +35,8 @@ class Transposed {
       const int64_t width = std::min(kSide, columns - j);
       for (int64_t k = 0; k < height; ++k) {
         if (type == kTypeOf<S>) {
-          widen(from.At(i + k, j), width, 1, reinterpret_cast<S*>(square.At(k)));
+          widen(from.At(i + k, j), width, 1,
+                reinterpret_cast<S*>(square.At(k)));
         } else {
           std::copy_n(from.At(i + k, j), width * WidthOf(type), square.At(k));
         }
@@ -77,7 +79,8 @@ void FindKernelGradient(const KernelGradient& k, const Workers& workers) {
   const int64_t height = swaps ? k.width : k.depth;
   const FloatType type = k.inputs.type;
   const bool stays = type == k.grad.type && IsMultipliedInPairs(type);
-  const Transposed<S> left(swaps ? k.grad : k.inputs, k.rows, height, stays ? type : kTypeOf<S>, workers);
+  const Transposed<S> left(swaps ? k.grad : k.inputs, k.rows, height,
+                           stays ? type : kTypeOf<S>, workers);
   Matmul product = {height,
                     k.rows,
                     swaps ? k.depth : k.width,
@@ -114,10 +117,14 @@ void FindProductGradients(const RowArgs& args, const ProductGradients& p,
   Rows grad = incoming;
   std::optional<Scratch<S>> chained;
   if (slopes.data != nullptr) {
-    const FloatType type = IsMultipliedInPairs(args.type) ? args.type : kTypeOf<S>;
+    const FloatType type =
+        IsMultipliedInPairs(args.type) ? args.type : kTypeOf<S>;
     const int64_t pitch = PitchFor<S>(width);
-    grad = {chained.emplace(count * pitch * WidthOf(type) / sizeof(S), workers.memory).data(), type,
-            pitch};
+    grad = {
+        chained
+            .emplace(count * pitch * WidthOf(type) / sizeof(S), workers.memory)
+            .data(),
+        type, pitch};
   }
   if (chained || p.for_bias != nullptr) {
     const auto chain = ChooseRowLoops<S>(args.type).chain;

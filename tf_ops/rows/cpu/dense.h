@@ -19,7 +19,7 @@ inline Rows KernelOf(const RowArgs& args, const void* kernel) {
 
 // Writes zeros to the unselected rows of one or two tensors.
 Chore Clearing(const RowArgs& args, const Selection& selection, int64_t size,
- void* first, void* second = nullptr);
+               void* first, void* second = nullptr);
 
 // The sum over some rows of the outer product of `inputs` and `grad`.
 struct KernelGradient {

@@ -23,10 +23,10 @@ int64_t SlabsFor(const Matmul& m) {
   constexpr int64_t kLeastInner = 64;
   constexpr int64_t kGoodInner = 256;
   if (m.transposes_b || m.b.picks != nullptr) return 1;
-  const int64_t most =
-      std::min({kMostTasks / CeilDiv(m.columns, kStreamColumns),
-                m.inner / kLeastInner, std::max<int64_t>(2, m.inner / kGoodInner),
-                m.inner * m.columns / kLeastElements});
+  const int64_t most = std::min(
+      {kMostTasks / CeilDiv(m.columns, kStreamColumns), m.inner / kLeastInner,
+       std::max<int64_t>(2, m.inner / kGoodInner),
+       m.inner * m.columns / kLeastElements});
   int64_t slabs = 1;
   while (2 * slabs <= most) slabs *= 2;
   return slabs;
@@ -92,7 +92,8 @@ class FewRowProduct {
       const int64_t column = task / slabs_ * width_;
       const int64_t columns = std::min(width_, m_.columns - column);
       std::fill_n(sums.data, height * pitch, S{0});
-      Sum(slab, {{0, m_.inner, column, columns}, m_.rows, {a_.data, a_.pitch}, sums});
+      Sum(slab,
+          {{0, m_.inner, column, columns}, m_.rows, {a_.data, a_.pitch}, sums});
       if (finisher) {
         finisher->Start(column, columns);
         finisher->Finish(0, m_.rows, 0, columns, sums);
@@ -108,17 +109,20 @@ class FewRowProduct {
   void Sum(int64_t slab, const FewRows<S>& all) const {
     if (m_.transposes_b) return loops_.dots(m_.b, all);
     const int64_t streams = StreamedRows() / kStreamRows;
-    const auto edge = [&](int64_t i) { return streams * i / slabs_ * kStreamRows; };
+    const auto edge = [&](int64_t i) {
+      return streams * i / slabs_ * kStreamRows;
+    };
     FewRows<S> part = all;
     part.row = edge(slab);
     part.inner = edge(slab + 1) - part.row;
     loops_.stream(m_.b, part);
-    if (slab + 1 == slabs_ && edge(slabs_) < m_.inner) AddPacked(all, edge(slabs_));
+    if (slab + 1 == slabs_ && edge(slabs_) < m_.inner)
+      AddPacked(all, edge(slabs_));
   }
 
   // A stream reads whole vectors, and so perhaps the start of the next row. The
-  // last rows are packed for that reason, in every task alike, and so are chosen
-  // rows.
+  // last rows are packed for that reason, in every task alike, and so are
+  // chosen rows.
   int64_t StreamedRows() const {
     const int64_t excess = m_.b.Bytes(RoundUp(m_.columns, loops_.stream_step)) -
                            m_.b.Bytes(m_.columns);
@@ -168,7 +172,9 @@ void MultiplyFewRows(const Matmul& m, const MatmulLoops<S>& loops,
   FewRowProduct<S>(m, loops, workers).Run();
 }
 
-template void MultiplyFewRows(const Matmul&, const MatmulLoops<float>&, const Workers&);
-template void MultiplyFewRows(const Matmul&, const MatmulLoops<double>&, const Workers&);
+template void MultiplyFewRows(const Matmul&, const MatmulLoops<float>&,
+                              const Workers&);
+template void MultiplyFewRows(const Matmul&, const MatmulLoops<double>&,
+                              const Workers&);
 
 }  // namespace tf_where::cpu

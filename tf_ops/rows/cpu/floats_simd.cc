@@ -18,8 +18,9 @@ namespace {
 
 template <typename S>
 MatmulLoops<S> FindFloatLoops(FloatType type) {
-  return WithTypeNarrowing<S>(
-      type, [](auto value) { return AllLoops<Widening<decltype(value), S>>(); });
+  return WithTypeNarrowing<S>(type, [](auto value) {
+    return AllLoops<Widening<decltype(value), S>>();
+  });
 }
 
 }  // namespace

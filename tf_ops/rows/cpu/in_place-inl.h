@@ -45,10 +45,7 @@ HWY_INLINE void StreamTile(const Streams<Decoder>& s, int64_t row,
   const auto* b = s.b + column;
   Unrolled<Streams<Decoder>::kWords>([&](int64_t k) HWY_ATTR {
     hn::Vec<decltype(d)> right[kVectors];
-    Unrolled<kVectors>([&](int64_t j) HWY_ATTR {
-      right[j] = Decoder::Down(
-          d, [&](int64_t i) { return b + i * s.pitch + j * kLanesOf<S>; });
-    });
+    Decoder::Down([&](int64_t i) { return b + i * s.pitch; }, right);
     Unrolled<kRows>([&](int64_t i) HWY_ATTR {
       const auto left = hn::Set(d, s.a[row + i][k]);
       Unrolled<kVectors>([&](int64_t j) HWY_ATTR {
@@ -85,8 +82,8 @@ HWY_NOINLINE HWY_FLATTEN void StreamStrips(const Streams<Decoder>& given,
         // The rows of a word are neighbours, and are fetched as one.
         for (int64_t k = strip; k < s.kWords; k += strips) {
           for (int64_t at = 0; at < kBytes * kPerWord; at += kCacheLine)
-            PrefetchAhead<Cache::kSecond>(
-                s.b + k * s.apart + column * kPerWord, s.lead + at);
+            PrefetchAhead<Cache::kSecond>(s.b + k * s.apart + column * kPerWord,
+                                          s.lead + at);
         }
         StreamTile<kRows, decltype(vectors)::value>(s, strip * kRows, column,
                                                     c);

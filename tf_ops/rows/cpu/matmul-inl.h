@@ -3,7 +3,8 @@
 //
 //   Stored, Sum   the types of a stored value and of a sum
 //   Math          the arithmetic, as in product-inl.h
-//   Down(d, at)   a word for each column, from the rows `at(0)`, `at(1)`, ...
+//   Down(at, v)   fills the vectors `v` with a word for each column, from the
+//                 rows at `at(0)`, `at(1)`, ...
 //   Along(d, p)   words from the values that follow each other at `p`
 
 // Highway includes this again for each target.
@@ -33,9 +34,11 @@ struct Widening {
   using Sum = S;
   using Math = FloatMath;
 
-  template <typename D, typename At>
-  static HWY_INLINE hn::Vec<D> Down(D d, const At& at) {
-    return LoadWidened(d, at(0));
+  template <typename At, typename V, size_t kCount>
+  static HWY_INLINE void Down(const At& at, V (&words)[kCount]) {
+    Unrolled<kCount>([&](int64_t j) HWY_ATTR {
+      words[j] = LoadWidened(hn::DFromV<V>(), at(0) + j * kLanesOf<S>);
+    });
   }
   template <typename D>
   static HWY_INLINE hn::Vec<D> Along(D d, const T* values) {
@@ -49,7 +52,8 @@ HWY_FLATTEN void Pack(const Weights& b, const Block& block, Panels<S> panels) {
   // Each row's part is short and lies in another page, where the hardware would
   // not look.
   const int64_t ahead = std::max<int64_t>(
-      8, 4 * kPrefetchBytes / std::max<int64_t>(b.Bytes(block.columns), kCacheLine));
+      8, 4 * kPrefetchBytes /
+             std::max<int64_t>(b.Bytes(block.columns), kCacheLine));
   constexpr int64_t kPerWord = Decoder::Math::kPerWord;
   constexpr int64_t kWidth = kTileColumns<S>;
   const hn::ScalableTag<S> d;
@@ -66,18 +70,19 @@ HWY_FLATTEN void Pack(const Weights& b, const Block& block, Panels<S> panels) {
     }
     S* to = panels.data + k / kPerWord * kWidth;
     const auto copy = [&](const auto& rows, int64_t j) HWY_ATTR {
+      hn::Vec<decltype(d)> words[kTileVectors];
+      Decoder::Down([&](int64_t i) { return rows[i] + j; }, words);
       Unrolled<kTileVectors>([&](int64_t v) HWY_ATTR {
-        const auto at = [&](int64_t i) { return rows[i] + j + v * kLanesOf<S>; };
-        hn::StoreU(Decoder::Down(d, at), d, to + v * kLanesOf<S>);
+        hn::StoreU(words[v], d, to + v * kLanesOf<S>);
       });
     };
     // A panel's padding may hold any values, since its sums are never stored.
     const int64_t readable =
-        count < kPerWord ? 0
-                         : end - *std::max_element(from, from + kPerWord);
+        count < kPerWord ? 0 : end - *std::max_element(from, from + kPerWord);
     const int64_t whole =
-        count < kPerWord ? 0
-                         : std::max(readable / kWidth, columns / kWidth) * kWidth;
+        count < kPerWord
+            ? 0
+            : std::max(readable / kWidth, columns / kWidth) * kWidth;
     int64_t j = 0;
     for (; j < std::min(whole, columns); j += kWidth, to += panels.distance) {
       Unrolled<kPerWord>([&](int64_t i) HWY_ATTR {

@@ -38,8 +38,8 @@ void MultiplyWith(const Matmul& m, const MatmulLoops<S>& loops,
   Do(chore, workers);
 }
 
-// Takes each two values of a as a word. That needs a copy, unless the rows begin
-// and end on words.
+// Takes each two values of a as a word. That needs a copy, unless the rows
+// begin and end on words.
 void MultiplyInPairs(Matmul m, const Workers& workers, const Chore& chore) {
   const Rows a = m.a;
   m.a = {a.data, FloatType::kFloat32, a.pitch / 2, a.picks};
@@ -52,7 +52,8 @@ void MultiplyInPairs(Matmul m, const Workers& workers, const Chore& chore) {
            FloatType::kFloat32, pitch};
     ParallelFor(workers, m.rows, 8 * words, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        std::fill(std::copy_n(a.At(i), 2 * m.inner, m.a.At(i)), m.a.At(i, words), 0);
+        std::fill(std::copy_n(a.At(i), 2 * m.inner, m.a.At(i)),
+                  m.a.At(i, words), 0);
     });
   }
   MultiplyByBlocks(m, ChooseBFloat16Loops(), workers, chore);
@@ -71,7 +72,8 @@ void Multiply(const Matmul& m, const Workers& workers, const Chore& chore) {
   if (m.rows == 0 || m.columns == 0) return Do(chore, workers);
   if constexpr (std::is_same_v<S, float>) {
     if (m.integers != nullptr)
-      return MultiplyWith(m, ChooseIntegerLoops(m.integers->per_word), workers, chore);
+      return MultiplyWith(m, ChooseIntegerLoops(m.integers->per_word), workers,
+                          chore);
     if (m.b.codes != nullptr)
       return MultiplyWith(m, ChooseCodeLoops(*m.b.codes), workers, chore);
     // With few rows, reading b is all the work.

@@ -15,8 +15,8 @@ namespace tf_where::cpu {
 
 // What makes a product one of integers, whose sums are exact. Then b has signed
 // bytes, and its scales are divisors, one for each column. a has words: as many
-// integers in the place of each float as `IntegersPerWord` says, and zeros after
-// the last.
+// integers in the place of each float as `IntegersPerWord` says, and zeros
+// after the last.
 struct Integers {
   int64_t per_word;
   // For each row of a: what it was multiplied by, and the sum of its integers.

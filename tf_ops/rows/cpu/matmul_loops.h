@@ -26,7 +26,8 @@ inline constexpr int64_t kBlockInner = 384;
 // Blocks of codes start at a multiple of this: two vectors of any target.
 inline constexpr int64_t kCodeStep = 32;
 
-// A part of b, in values. If b is transposed, `row` is a column as it is stored.
+// A part of b, in values. If b is transposed, `row` is a column as it is
+// stored.
 struct Block {
   int64_t row;
   int64_t inner;
@@ -35,8 +36,8 @@ struct Block {
 };
 
 // The product of few rows with a block. It is added to `sums`, which start at
-// the block's first column, and have room for whole strips of four rows if there
-// are more than four. The rows of `a` are whole, and padded with zeros.
+// the block's first column, and have room for whole strips of four rows if
+// there are more than four. The rows of `a` are whole, and padded with zeros.
 template <typename S>
 struct FewRows : Block {
   int64_t rows;

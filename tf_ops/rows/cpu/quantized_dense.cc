@@ -1,5 +1,5 @@
-// A dense layer whose kernel is codes. With rounded inputs and a signed byte for
-// each weight, the product is one of integers. All others decode to floats.
+// A dense layer whose kernel is codes. With rounded inputs and a signed byte
+// for each weight, the product is one of integers. All others decode to floats.
 
 #include <algorithm>
 #include <cmath>

@@ -26,7 +26,8 @@ float Greatest(const float* values, int64_t size) {
   const Ints d;
   auto most = hn::Zero(d);
   for (int64_t i = 0; i < size; i += kLanes)
-    most = hn::Max(most, hn::BitCast(d, hn::Abs(hn::LoadU(Floats(), values + i))));
+    most =
+        hn::Max(most, hn::BitCast(d, hn::Abs(hn::LoadU(Floats(), values + i))));
   return hn::GetLane(hn::BitCast(Floats(), hn::MaxOfLanes(d, most)));
 }
 
@@ -43,7 +44,8 @@ int32_t Round(const float* values, int64_t size, float scale, void* words) {
     if constexpr (std::is_same_v<T, float>) {
       hn::StoreU(hn::ConvertTo(d, levels), d, static_cast<T*>(words) + i);
     } else {
-      hn::StoreU(hn::DemoteTo(narrow, levels), narrow, static_cast<T*>(words) + i);
+      hn::StoreU(hn::DemoteTo(narrow, levels), narrow,
+                 static_cast<T*>(words) + i);
     }
   }
   return hn::ReduceSum(Ints(), total);

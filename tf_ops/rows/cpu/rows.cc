@@ -9,9 +9,9 @@ template <typename S>
 void RunAs(const RowArgs& args, const Workers& workers) {
   // In the order of RowPass.
   constexpr void (*kPasses[])(const RowArgs&, const Workers&) = {
-      Dense<S>,           DenseGrad<S>,    Norm<S>,
-      NormGrad<S>,        Dropout<S>, QuantizedDense, RoutedDense<S>,
-      RoutedDenseGrad<S>, CrossEntropy<S>, CrossEntropyGrad<S>};
+      Dense<S>,        DenseGrad<S>,       Norm<S>,        NormGrad<S>,
+      Dropout<S>,      QuantizedDense,     RoutedDense<S>, RoutedDenseGrad<S>,
+      CrossEntropy<S>, CrossEntropyGrad<S>};
   kPasses[static_cast<int>(args.pass)](args, workers);
 }
 
@@ -46,7 +46,9 @@ std::optional<std::string> CheckGroups(const RowArgs& args) {
   const int64_t size = args.rows == 0 ? 0 : args.grouped_size();
   // Rounding may raise this, but then no float lies between it and the count.
   const auto count = static_cast<float>(args.quantization.groups);
-  const auto is_wrong = [&](float group) { return !(group >= 0) | !(group < count); };
+  const auto is_wrong = [&](float group) {
+    return !(group >= 0) | !(group < count);
+  };
   if (std::count_if(groups, groups + size, is_wrong) == 0) return std::nullopt;
   return "quantized dense: g_idx holds " +
          std::to_string(*std::find_if(groups, groups + size, is_wrong)) +

@@ -21,13 +21,14 @@ inline int64_t CostOf(const Matmul& m) {
   return (m.rows + 6) * (m.inner + 16) * m.columns / 4;
 }
 
-// Copies a part of a row of a, in S. The bits of a word need not be a number, so
-// those that have that size are left as they are.
+// Copies a part of a row of a, in S. The bits of a word need not be a number,
+// so those that have that size are left as they are.
 template <typename S, typename Widen>
 void CopyWords(const Rows& a, Widen widen, int64_t row, int64_t first,
                int64_t count, S* to) {
   if (a.type != kTypeOf<S>) return widen(a.At(row, first), count, 1, to);
-  std::copy_n(a.At(row, first), count * sizeof(S), reinterpret_cast<uint8_t*>(to));
+  std::copy_n(a.At(row, first), count * sizeof(S),
+              reinterpret_cast<uint8_t*>(to));
 }
 
 template <typename S>

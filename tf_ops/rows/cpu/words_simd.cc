@@ -1,5 +1,6 @@
 // The product's loops for words that hold several values: integers, and pairs
-// of bfloat16. A vector of floats carries their bits, and those of integer sums.
+// of bfloat16. A vector of floats carries their bits, and those of integer
+// sums.
 //
 // The dot products are written in assembly, since a Highway target for each set
 // of them would compile every kernel again.
@@ -78,36 +79,52 @@ struct Words {
     return As<float>(kFlip == 0 ? words : hn::Xor(words, flips));
   }
 
-  template <typename D, typename At>
-  static HWY_INLINE hn::Vec<D> Down(D /*d*/, const At& at) {
-    const hn::RebindToUnsigned<D> du;
-    const auto load = [&](int64_t i)
-                          HWY_ATTR { return hn::LoadU(hn::Rebind<T, D>(), at(i)); };
+  template <typename At, size_t kCount>
+  static HWY_INLINE void Down(const At& at, Vector (&words)[kCount]) {
 #if HWY_TARGET == HWY_AVX3
-    if constexpr (kBits == 8) {  // Two transpositions take half the operations.
-      alignas(64) static constexpr uint32_t kOrder[] = {
-          0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-      const hn::Repartition<T, D> all;
-      const hn::Half<decltype(all)> half;
-      const auto rows = hn::Combine(all, hn::Combine(half, load(3), load(2)),
-                                    hn::Combine(half, load(1), load(0)));
-      const auto blocks = hn::TableLookupLanes(As<uint32_t>(rows),
-                                               hn::SetTableIndices(du, kOrder));
-      const auto order = hn::Dup128VecFromValues(all, 0, 4, 8, 12, 1, 5, 9, 13,
-                                                 2, 6, 10, 14, 3, 7, 11, 15);
-      return Flipped(As<uint32_t>(hn::TableLookupBytes(As<T>(blocks), order)));
-    }
+    if constexpr (kBits == 8 && kCount > 1) return Interleave(at, words);
 #endif
-    const auto part = [&](int64_t i)
-                          HWY_ATTR { return hn::PromoteTo(du, load(i)); };
-    if constexpr (kBits == 8) {
-      return Flipped(hn::Or(hn::Or(part(0), hn::ShiftLeft<8>(part(1))),
-                            hn::Or(hn::ShiftLeft<16>(part(2)),
-                                   hn::ShiftLeft<24>(part(3)))));
-    } else {
-      return Flipped(hn::Or(part(0), hn::ShiftLeft<16>(part(1))));
-    }
+    Unrolled<kCount>([&](int64_t j) HWY_ATTR {
+      const hn::RebindToUnsigned<Floats> d;
+      auto word = hn::Zero(d);
+      Unrolled<Math::kPerWord>([&](int i) HWY_ATTR {
+        const auto values =
+            hn::LoadU(hn::Rebind<T, Floats>(), at(i) + j * kLanesOf<float>);
+        word = hn::Or(word,
+                      hn::ShiftLeftSame(hn::PromoteTo(d, values), i * kBits));
+      });
+      words[j] = Flipped(word);
+    });
   }
+
+#if HWY_TARGET == HWY_AVX3
+  // The same for bytes, in a third of the operations. Interleaving works within
+  // blocks of 16 bytes, so each row's groups of four are put in place first.
+  template <typename At, size_t kCount>
+  static HWY_INLINE void Interleave(const At& at, Vector (&words)[kCount]) {
+    alignas(64) static constexpr uint32_t kOrder[] = {
+        0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    const hn::RebindToUnsigned<Floats> d;
+    const hn::Repartition<uint8_t, Floats> bytes;
+    const hn::Repartition<uint16_t, Floats> pairs;
+    const auto row = [&](int64_t i) HWY_ATTR {
+      const auto own = hn::LoadU(hn::FixedTag<uint8_t, 16 * kCount>(), at(i));
+      return As<uint8_t>(hn::TableLookupLanes(hn::ResizeBitCast(d, own),
+                                              hn::SetTableIndices(d, kOrder)));
+    };
+    const hn::Vec<decltype(bytes)> rows[] = {row(0), row(1), row(2), row(3)};
+    Unrolled<kCount>([&](int64_t j) HWY_ATTR {
+      const auto two = [&](int64_t i) HWY_ATTR {
+        return As<uint16_t>(
+            j < 2 ? hn::InterleaveLower(bytes, rows[i], rows[i + 1])
+                  : hn::InterleaveUpper(bytes, rows[i], rows[i + 1]));
+      };
+      words[j] = Flipped(As<uint32_t>(
+          j % 2 == 0 ? hn::InterleaveLower(pairs, two(0), two(2))
+                     : hn::InterleaveUpper(pairs, two(0), two(2))));
+    });
+  }
+#endif
 
   template <typename D>
   static HWY_INLINE hn::Vec<D> Along(D /*d*/, const T* values) {
