@@ -68,3 +68,9 @@ def test_tokens_are_turned_and_written_into_the_very_caches(dtype, turns):
 def test_inputs_that_do_not_fit_are_an_error(changes, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         ops.tf_where_inplace_cache_write(**arguments(**changes), heads=4)
+
+
+def test_one_tensor_as_both_caches_is_an_error():
+    given = arguments(**dict.fromkeys(["key_cache", "value_cache"], tf.zeros([8, 2, 6])))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="share no memory"):
+        ops.tf_where_inplace_cache_write(**given | {"value": given["key"]}, heads=4)

@@ -70,6 +70,12 @@ def test_sums_have_the_same_bits_on_any_thread_count():
                 out = tw.dense(x, kernel, where=x[:, 0] < 0.9, transpose_kernel=True)
             for each in out, *tape.gradient(out, [x, kernel], out):
                 digest.update(each.numpy().tobytes())
+        x, kernel = (tf.constant(rng.random((n, 64), "float32")) for n in (640, 4000))
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            options = {"where": rng.random(640) < 0.94, "transpose_kernel": True}
+            out = tw.linear_cross_entropy(x, kernel, np.arange(640), **options)
+        digest.update(tape.gradient(out, x).numpy().tobytes())
         print(digest.hexdigest())
     """
     digests = {processes.run_code(code, TF_NUM_INTRAOP_THREADS=n) for n in ("1", "2", "7")}

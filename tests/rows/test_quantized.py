@@ -80,6 +80,14 @@ def test_a_value_that_is_not_finite_shows_in_its_own_row_alone(settings, value):
     assert not found[2].any()
 
 
+@pytest.mark.parametrize("rows", [1, 13])
+def test_an_infinite_input_gives_an_infinity_of_the_right_sign(rows):
+    kernel = quantized.Kernel(tf.tile(tf.constant([[1, -1]], tf.int8), [64, 32]), tf.ones(64))
+    x = tf.one_hot([0] * rows, 64, np.inf, 0.0)
+    found = native(x, kernel, quantized.Layout(64))
+    np.testing.assert_array_equal(found, np.tile([np.inf, -np.inf], [rows, 32]))
+
+
 @pytest.mark.parametrize("name", ["eager", "unknown_rank", "xla"])
 @pytest.mark.parametrize(
     ("index", "change", "message"),

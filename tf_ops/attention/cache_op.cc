@@ -67,6 +67,9 @@ class CacheWriteKernel : public OpKernel {
             keys.dim_size(0) % sources.dim_size(0) == 0,
         "sources as [batch, T], and both caches as [batch * slots, kv_heads, "
         "depth]"));
+    TF_RETURN_IF_ERROR(
+        Require(keys.NumElements() == 0 || keys.data() != values.data(),
+                "two caches that share no memory"));
     const int64_t count = ctx->input(kPlaces).NumElements();
     const int64_t depth = keys.dim_size(2);
     const int angles = ctx->num_inputs() - kAngles;

@@ -62,6 +62,7 @@ struct Move {
 
 void GatherHeads(const HeadCopy& copy, const int32_t* sources, int64_t count,
                  const Workers& workers) {
+  if (count == 0) return;
   ParallelFor(workers, count, 2 * copy.heads * copy.depth * WidthOf(copy.type),
               [&](int64_t begin, int64_t end) {
                 Copy(copy, begin, end, workers,

@@ -28,6 +28,8 @@ constexpr int64_t kMinRangeBytes = int64_t{128} << 10;
 // How long a thread stays awake after its work. The ops between two products of
 // a model take less.
 constexpr std::chrono::microseconds kLingerTime(100);
+// It then goes back to its pool, which may be waiting to end.
+constexpr std::chrono::milliseconds kLongestStay(20);
 // The last range of another thread usually ends within this time, and sooner
 // than a sleeping caller would wake.
 constexpr std::chrono::microseconds kSpinTime(100);
@@ -135,9 +137,13 @@ class Bench {
     for (int64_t i = 0; i < std::min(kSeats, threads - 1); ++i) {
       Seat& seat = seats_[i];
       if (!seat.Change(kFree, kWorking)) continue;
+      const auto end = std::chrono::steady_clock::now() + kLongestStay;
       while (WaitOn(seat)) {
         turn = std::move(seat.turn);
         turn.job->Work(turn.thread);
+        if (std::chrono::steady_clock::now() < end) continue;
+        seat.state = kFree;
+        break;
       }
       return;
     }

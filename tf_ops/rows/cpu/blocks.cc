@@ -226,10 +226,13 @@ class Multiplier {
             operand.pitch};
   }
 
-  // Null unless whole panels are summed in the result. With few rows, another
-  // thread's patch is so near that each block would take its cache lines away.
+  // Null unless whole panels are summed in the result.
   Matrix<S> SumsInResult(int64_t row, int64_t rows) const {
-    if (keeps_sums_ && m_.rows <= kLookaheadRows) return {};
+    // Another thread's patch is so near that each block would take its lines.
+    const bool is_crowded = m_.rows <= kLookaheadRows;
+    // The order of the additions would depend on where the strips begin.
+    const bool would_vary = m_.adds && m_.c.picks != nullptr;
+    if (keeps_sums_ && (is_crowded || would_vary)) return {};
     return InPlace(m_.c, row, rows, column_);
   }
 

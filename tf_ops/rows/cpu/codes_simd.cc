@@ -230,7 +230,7 @@ HWY_NOINLINE HWY_FLATTEN void StreamGroup(const Weights& b,
     const uint8_t* from[kStreamRows];
     for (int64_t k = 0; k < kStreamRows; ++k) {
       from[k] = b.At(p.row + std::min(first + k, p.inner - 1), p.column);
-      for (size_t i = 0; i < kRows && first + k < p.inner; ++i)
+      for (int64_t i = 0; i < int64_t{kRows} && first + k < p.inner; ++i)
         a[k][i] = p.a.Row(i)[p.row + first + k];
     }
     Unrolled<kRows>([&](int64_t i) HWY_ATTR {

@@ -2,6 +2,7 @@
 // task has some columns, and a slab of the inner dimension.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -64,6 +65,16 @@ class FewRowProduct {
       CopyWords(m.a, widen, i, 0, words_, a_.Row(i));
       std::fill(a_.Row(i) + words_, a_.Row(i + 1), S{0});
     }
+  }
+
+  // A stream of codes takes the zeros from its sums, so those must be finite.
+  bool IsSafe() const {
+    constexpr S kLargest = 1e30;
+    if (m_.b.codes == nullptr || m_.integers != nullptr) return true;
+    int others = 0;
+    for (const S* at = a_.data; at < a_.Row(m_.rows); ++at)
+      others |= std::abs(*at) <= kLargest ? 0 : 1;
+    return others == 0;
   }
 
   void Run() const {
@@ -167,14 +178,17 @@ class FewRowProduct {
 }  // namespace
 
 template <typename S>
-void MultiplyFewRows(const Matmul& m, const MatmulLoops<S>& loops,
+bool MultiplyFewRows(const Matmul& m, const MatmulLoops<S>& loops,
                      const Workers& workers) {
-  FewRowProduct<S>(m, loops, workers).Run();
+  const FewRowProduct<S> product(m, loops, workers);
+  if (!product.IsSafe()) return false;
+  product.Run();
+  return true;
 }
 
-template void MultiplyFewRows(const Matmul&, const MatmulLoops<float>&,
+template bool MultiplyFewRows(const Matmul&, const MatmulLoops<float>&,
                               const Workers&);
-template void MultiplyFewRows(const Matmul&, const MatmulLoops<double>&,
+template bool MultiplyFewRows(const Matmul&, const MatmulLoops<double>&,
                               const Workers&);
 
 }  // namespace tf_where::cpu

@@ -32,9 +32,9 @@ template <typename S>
 void MultiplyWith(const Matmul& m, const MatmulLoops<S>& loops,
                   const Workers& workers, const Chore& chore) {
   const auto in_place = m.transposes_b ? loops.dots : loops.stream;
-  if (!HasFewRows(m) || in_place == nullptr)
+  if (!HasFewRows(m) || in_place == nullptr ||
+      !MultiplyFewRows(m, loops, workers))
     return MultiplyByBlocks(m, loops, workers, chore);
-  MultiplyFewRows(m, loops, workers);
   Do(chore, workers);
 }
 

@@ -35,9 +35,10 @@ template <typename S>
 void MultiplyByBlocks(const Matmul& m, const MatmulLoops<S>& loops,
                       const Workers& workers, const Chore& chore);
 
-// For up to `kFewRows`, and loops that can read this b where it lies.
+// For up to `kFewRows`, and loops that can read this b where it lies. False if
+// the values of a are too large for those.
 template <typename S>
-void MultiplyFewRows(const Matmul& m, const MatmulLoops<S>& loops,
+bool MultiplyFewRows(const Matmul& m, const MatmulLoops<S>& loops,
                      const Workers& workers);
 
 }  // namespace tf_where::cpu

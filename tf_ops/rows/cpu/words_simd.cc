@@ -24,6 +24,17 @@ HWY_BEFORE_NAMESPACE();
 namespace tf_where::cpu::HWY_NAMESPACE {
 namespace {
 
+// Clang 22 ignores the AVX-512 target of Highway 1.3, and then knows no
+// register for such a vector.
+#undef TF_WHERE_WITH_ASSEMBLY
+#if HWY_TARGET == HWY_AVX3 && HWY_COMPILER_CLANG >= 2200
+#define TF_WHERE_WITH_ASSEMBLY \
+  HWY_INLINE                   \
+      __attribute__((target("avx512bw,avx512cd,avx512dq,avx512vl,bmi,bmi2")))
+#else
+#define TF_WHERE_WITH_ASSEMBLY HWY_INLINE
+#endif
+
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 
@@ -36,7 +47,8 @@ HWY_INLINE auto As(V v) {
 // weight, and taken from the sums at the end.
 constexpr int32_t kOffset = 128;
 
-// No sum saturates. One that passes 2^31 wraps, and is right again at the end.
+// No sum saturates. One that passes 2^31 wraps, and is right again at the end
+// if the true sum fits 32 bits, as it does up to a depth of 132,000.
 struct IntegerMath {
   template <typename V>
   static HWY_INLINE V Add(V a, V b) {
@@ -51,7 +63,8 @@ struct IntegerMath {
 struct ShortMath : IntegerMath {
   static constexpr int64_t kPerWord = 2;
 
-  static HWY_INLINE Vector MulAdd(Vector left, Vector right, Vector sum) {
+  static TF_WHERE_WITH_ASSEMBLY Vector MulAdd(Vector left, Vector right,
+                                              Vector sum) {
     const hn::RebindToSigned<Floats> d;
     sum = Add(sum, As<float>(hn::WidenMulPairwiseAdd(d, As<int16_t>(left),
                                                      As<int16_t>(right))));
@@ -157,7 +170,8 @@ void Rescale(float* sums, int64_t size, int32_t total, float scale,
 struct ByteMath : IntegerMath {
   static constexpr int64_t kPerWord = 4;
 
-  static HWY_INLINE Vector MulAdd(Vector left, Vector right, Vector sum) {
+  static TF_WHERE_WITH_ASSEMBLY Vector MulAdd(Vector left, Vector right,
+                                              Vector sum) {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(right.raw), "v"(left.raw));
 #else
@@ -168,13 +182,17 @@ struct ByteMath : IntegerMath {
     return sum;
   }
 };
+
+MatmulLoops<float> ByteLoops() {
+  return AllLoops<Words<uint8_t, ByteMath, kOffset>>();
+}
 #else
-using ByteMath = ShortMath;  // Never chosen.
+MatmulLoops<float> ByteLoops() { std::abort(); }  // Never chosen.
 #endif
 
 MatmulLoops<float> FindIntegerLoops(int64_t per_word) {
   MatmulLoops<float> loops =
-      per_word == 4 ? AllLoops<Words<uint8_t, ByteMath, kOffset>>()
+      per_word == 4 ? ByteLoops()
                     : AllLoops<Words<uint8_t, ShortMath, kOffset>>();
   loops.rescale = Rescale;
   return loops;
@@ -184,7 +202,8 @@ MatmulLoops<float> FindIntegerLoops(int64_t per_word) {
 struct BFloat16Math : FloatMath {
   static constexpr int64_t kPerWord = 2;
 
-  static HWY_INLINE Vector MulAdd(Vector left, Vector right, Vector sum) {
+  static TF_WHERE_WITH_ASSEMBLY Vector MulAdd(Vector left, Vector right,
+                                              Vector sum) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(right.raw), "v"(left.raw));
     return sum;
   }
