@@ -116,12 +116,15 @@ def test_lora(name, config):
 )
 @pytest.mark.parametrize("name", ["dense", "tied head"])
 def test_half_types_keep_the_dtype_of_each_result(name, config, policy):
-    layer = made(name, CONFIGS[config]())
-    wanted = layer(X, **options_of(layer))
-    tw.keras.fuse(layer)
-    found = layer(X, **options_of(layer))
-    assert found.dtype == wanted.dtype
-    assert count_ours(layer, **options_of(layer)) == 1
+    layer, x = made(name, CONFIGS[config]()), keras.Input(X.shape[1:])
+    model = keras.Model(x, layer(x, **options_of(layer)))  # It changes how variables are cast.
+    wanted = [layer(X, **options_of(layer)), model(X)]
+    tw.keras.fuse(model)
+    found = [layer(X, **options_of(layer)), model(X)]
+    assert [each.dtype for each in found] == [each.dtype for each in wanted]
+    assert count_ours(model) == 1
+    with tw.portable():
+        compare.assert_close(tf.function(model)(X), wanted[1], 0.03)
     compare.assert_close(found, wanted, 0.03)
 
 
@@ -176,17 +179,19 @@ def calibrated(mode, **settings):
         ("awq", {"num_grid_points": 2}),
     ],
 )
-def test_calibration_after_fuse_gives_the_model_that_it_gives_without(mode, settings):
-    results = []
-    for fuses in False, True:
+def test_calibration_before_or_after_fuse_gives_the_stock_model(mode, settings):
+    results = {}
+    for when in "never", "before", "after":
         keras.utils.set_random_seed(0)
         model, block, quantize = calibrated(mode, **settings)
-        if fuses:
+        if when == "before":
             tw.keras.fuse(model)
         quantize()
-        results.append(observed(block, np.resize(X, (3, 6, WIDTH))))
-        assert count_ours(model, TOKENS) == 2 * fuses
-    compare.assert_close(*results)
+        if when == "after":
+            tw.keras.fuse(model)
+        results[when] = observed(block, np.resize(X, (3, 6, WIDTH)))
+        compare.assert_close(results[when], results["never"])
+        assert count_ours(model, TOKENS) == 2 * (when != "never")
 
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])
@@ -226,6 +231,13 @@ def test_lora_trains_on_top(mode):
     wanted = jobs.trained(compare.randomized(model), data, 3, loss=loss)
     tw.keras.fuse(model, skip_padding=True)
     compare.assert_close(jobs.trained(model, data, 3, loss=loss), wanted, 1e-3)
+
+    def gradient(tokens):
+        with tf.GradientTape() as tape:
+            total = tf.reduce_sum(model(tokens))
+        return total, tape.gradient(total, model.get_layer("up").lora_kernel_a)
+
+    assert set(compare.rows_multiplied(gradient, TOKENS)) == {VALID.sum()}
 
 
 @pytest.mark.parametrize("config", ["int8", "int4"])

@@ -13,11 +13,16 @@ from tests.promises import op_defs, record
 
 def check_model(release, jit):
     model = tf.saved_model.load(str(release / "model"))
-    with tf.device("CPU:0"):
-        results = tf.function(lambda x: model.run(x), jit_compile=jit)(tf.constant(record.X))
-    found = {name: result.numpy().tolist() for name, result in results.items()}
-    assert found == json.loads((release / "results.json").read_text())
-    held = native_ops(model.run.get_concrete_function().graph)
+    held = set()
+    for function, name in record.FUNCTIONS.items():
+        if not (path := release / f"{name}.json").exists():
+            continue
+        run = getattr(model, function)
+        traced = tf.function(lambda x, run=run: run(x), jit_compile=jit and function == "run")
+        with tf.device("CPU:0"):
+            found = {k: v.numpy().tolist() for k, v in traced(tf.constant(record.X)).items()}
+        assert found == json.loads(path.read_text())
+        held |= native_ops(run.get_concrete_function().graph)
     assert held == set(op_defs.read(release / "op_defs.pbtxt"))
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.modes import MODES, SHAPE_ERRORS, vectorized
 from tests.rows.quantized import Case
-from tf_where._rows import quantized, quantized_stock
+from tf_where._rows import quantized, quantized_stock, slopes, stock
 
 pytestmark = pytest.mark.cpu
 
@@ -67,6 +67,16 @@ def test_derivatives_are_those_that_tensorflow_finds_for_the_formula(settings, s
 
     for found, wanted in zip(*map(derivatives, (native, quantized_stock.dense)), strict=True):
         np.testing.assert_allclose(found, wanted, 1e-3, 1e-5)
+
+
+@pytest.mark.parametrize("activation", stock.ACTIVATIONS)
+def test_the_slope_of_each_activation(activation):
+    x = tf.linspace(-30.0, 30.0, 241)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        result = stock.ACTIVATIONS[activation](x)
+    wanted = tape.gradient(result, x, tf.cos(x))
+    np.testing.assert_allclose(slopes.chained(activation, x, tf.cos(x)), wanted, 0, 1e-5)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -12,7 +12,7 @@ from tf_where._core._pullback import pulled_back
 from tf_where._core._tf_private import Batched, BatchedCall
 from tf_where._core._types import Gradients
 from tf_where._reductions.matmul import widened
-from tf_where._rows import quantized_stock, stock
+from tf_where._rows import quantized_stock, slopes
 from tf_where._rows.calls import listed
 from tf_where._rows.quantized_stock import Kernel, Layout
 
@@ -113,19 +113,24 @@ def _for_inputs(call: _Call, result: tf.Tensor, grad: tf.Tensor) -> tf.Tensor:
     is_bare = call.bias is None and not call.activation
     product = result if is_bare else call.run(bias=None, activation="")
     total = tf.reduce_sum(widened(grad) * widened(product), -1, keepdims=True)
-    x = tf.identity(call.selected(call.inputs))
-    share = tf.cast(total / widened(quantized_stock.greatest(x, layout)), x.dtype)
-    return call.selected(pulled_back(lambda: quantized_stock.greatest(x, layout), [x], share)[0])
+    x = call.selected(call.inputs)
+    is_greatest = tf.cast(tf.equal(tf.abs(x), tf.reduce_max(tf.abs(x), -1, True)), total.dtype)
+    share = (
+        total / widened(quantized_stock.greatest(x, layout)) / tf.reduce_sum(is_greatest, -1, True)
+    )
+    return call.selected(tf.cast(share * is_greatest, x.dtype) * tf.sign(x))
 
 
 @tf.RegisterGradient(OP)
 def _gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
-    """It is made of ops that have gradients, so there are derivatives of any order."""
+    """It is made of ops that have gradients, so there are derivatives of any order.
+
+    It avoids `pulled_back`: after a gradient inside a gradient, a fused model computes its padding.
+    """
     call, names, grad = _call(op, op.inputs), _names(op), tf.convert_to_tensor(grad)
     if call.activation:  # To keep its slopes would cost each call, and few are differentiated.
-        before, activate = widened(call.run(activation="")), stock.ACTIVATIONS[call.activation]
-        (wide,) = pulled_back(lambda: activate(before), [before], widened(grad))
-        grad = tf.cast(wide, grad.dtype)
+        chained = slopes.chained(call.activation, widened(call.run(activation="")), widened(grad))
+        grad = tf.cast(chained, grad.dtype)
     wanted = {name for i, name in enumerate(names) if _tf_private.needs_gradient(op, i)}
     found = {}
     if "inputs" in wanted:

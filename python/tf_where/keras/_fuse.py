@@ -86,7 +86,8 @@ def fuse(model: keras.Layer, *, skip_padding: bool = False, sample: Any = None) 
     if (backend := keras.backend.backend()) != "tensorflow":
         obstacle = f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow"
         warnings.warn(f"tf_where: fuse changed nothing. {obstacle}.", RuntimeWarning, stacklevel=2)
-        names = [paths[each] for each in _report.outside_attention(paths, kinds) if each in kinds]
+        shown = {layer for layer, kind in kinds.items() if kind.role != "helper"}
+        names = [paths[each] for each in _report.outside_attention(paths, kinds) if each in shown]
         return Report(skipped=dict.fromkeys(names, obstacle), summary=["Nothing is fused."])
     failed, of_steps = _self_check.of_layers(kinds), _self_check.of_steps()
     missed = [problem for layer, problem in failed.items() if not kinds[layer].is_optional]

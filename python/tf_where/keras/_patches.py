@@ -5,7 +5,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -82,8 +82,9 @@ def own_method(layer: keras.Layer, base: type, *names: str) -> str | None:
     for name in names:
         method = getattr(type(layer), name, None)
         is_stock = method is None or is_library(getattr(method, "__globals__", {}).get("__name__"))
+        own = _users(layer, name)  # Keras's calibration leaves the class's own method there.
         if (
-            _users(layer, name) is not None
+            not (own is None or (callable(method) and own == types.MethodType(method, layer)))
             or method is not getattr(base, name, None)
             or not is_stock
         ):
@@ -146,6 +147,28 @@ def hub_class(layer: keras.Layer, *names: str) -> type | None:
 def scope(name: str) -> Any:
     """One of Keras's scopes that is open in this thread, or None."""
     return keras.src.backend.common.global_state.get_global_attribute(name)
+
+
+class Casts(NamedTuple):
+    """How Keras casts variables. An open scope with no dtype differs from no scope."""
+
+    is_open: bool
+    dtype: str | None
+
+    @classmethod
+    def now(cls) -> "Casts":
+        """That of this thread."""
+        current = scope("autocast_scope")
+        return cls(current is not None, current and current.dtype)
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator[None]:
+        """Casts in that way for the time of a block."""
+        common = keras.src.backend.common
+        with common.AutocastScope(self.dtype):
+            if not self.is_open:
+                common.global_state.set_global_attribute("autocast_scope", None)
+            yield
 
 
 def is_training() -> Any:

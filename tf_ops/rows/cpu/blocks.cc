@@ -37,8 +37,8 @@ constexpr Upcoming kNothing = {};
 template <typename S>
 bool ReadsInPlace(const Matmul& m, const MatmulLoops<S>& loops) {
   constexpr int64_t kInPlaceRows = 128;
-  return m.rows <= kInPlaceRows && m.b.bits == 8 * sizeof(S) &&
-         !m.transposes_b && m.b.picks == nullptr &&
+  return m.rows <= kInPlaceRows && m.inner <= kLongestSum &&
+         m.b.bits == 8 * sizeof(S) && !m.transposes_b && m.b.picks == nullptr &&
          m.columns % loops.stream_step == 0;
 }
 

@@ -14,10 +14,7 @@
 namespace tf_where::cpu {
 namespace {
 
-// The loops for few rows add up short blocks, which would round a very long sum
-// too often.
 bool HasFewRows(const Matmul& m) {
-  constexpr int64_t kLongestSum = 32768;
   return m.rows <= kFewRows && m.inner <= kLongestSum;
 }
 

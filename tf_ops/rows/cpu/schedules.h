@@ -12,6 +12,9 @@
 
 namespace tf_where::cpu {
 
+// Reading b in place adds up short blocks, which would round a longer sum too
+// often.
+inline constexpr int64_t kLongestSum = 32768;
 // A part of a chore is short beside the time that a thread takes to wake.
 inline constexpr int64_t kChoreBytes = int64_t{128} << 10;
 

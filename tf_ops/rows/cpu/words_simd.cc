@@ -30,7 +30,7 @@ namespace {
 #if HWY_TARGET == HWY_AVX3 && HWY_COMPILER_CLANG >= 2200
 #define TF_WHERE_WITH_ASSEMBLY \
   HWY_INLINE                   \
-      __attribute__((target("avx512bw,avx512cd,avx512dq,avx512vl,bmi,bmi2")))
+  __attribute__((target("avx512bw,avx512cd,avx512dq,avx512vl,bmi,bmi2")))
 #else
 #define TF_WHERE_WITH_ASSEMBLY HWY_INLINE
 #endif

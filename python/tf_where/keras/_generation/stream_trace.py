@@ -37,10 +37,10 @@ class _Prepared(Kept):
         self._copies: dict[Hashable, tuple[tf.Variable, Make]] = {}
 
     def once(self, key: Hashable, make: Make) -> tf.Tensor:
-        casts = _patches.scope("autocast_scope")
+        casts = _patches.Casts.now()
 
         def remake() -> tf.Tensor:
-            with tf.init_scope(), keras.src.backend.common.AutocastScope(casts and casts.dtype):
+            with tf.init_scope(), casts.again():
                 return make()
 
         if key not in self._copies:

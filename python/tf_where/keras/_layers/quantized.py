@@ -45,7 +45,10 @@ def objection(layer: keras.Layer) -> str | None:
     if not (isinstance(layer, quantized_trial.CLASSES) and layer.quantization_mode and layer.built):
         return None
     try:
-        _checked(layer, tf.as_dtype(layer.compute_dtype))
+        with _patches.Casts(
+            layer.compute_dtype != layer.variable_dtype, layer.compute_dtype
+        ).again():
+            _checked(layer, tf.as_dtype(layer.compute_dtype))
     except UnknownLayoutError as error:
         return f"it is quantized, and its product is Keras's own: {error}"
     return None
@@ -54,10 +57,10 @@ def objection(layer: keras.Layer) -> str | None:
 def _by_keras(layer: keras.Layer, x: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
     """Keras's own product, which is marked so that it can run on the valid tokens alone."""
     # The activation need not keep the tokens apart.
-    bare, casts = _copy(layer, activation=None), _patches.scope("autocast_scope")
+    bare, casts = _copy(layer, activation=None), _patches.Casts.now()
 
     def product(rows: tf.Tensor) -> tf.Tensor:
-        with keras.src.backend.common.AutocastScope(casts and casts.dtype):
+        with casts.again():
             return type(layer).quantized_call(bare, rows, **options)
 
     result, activation = product(x), getattr(layer, "activation", None)

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_where.keras import _isolated
+from tf_where.keras import _isolated, _patches
 from tf_where.keras._layers import codes, quantized_products
 from tf_where.keras._layers.codes import Stored, UnknownLayoutError
 from tf_where.keras._layers.kind import WIDTH, sequences
@@ -27,6 +27,7 @@ class _Settings(NamedTuple):
     mode: str
     policy: str
     input_dtype: str
+    casts: _patches.Casts
     reverse_dtype: str | None
     has_groups: bool
     has_lora: bool
@@ -71,7 +72,7 @@ def _outcome(settings: _Settings) -> tf.DType | str:
         layer, x = settings.layer(), tf.cast(sequences(), settings.input_dtype)
         _randomize(layer)
         options = {"reverse": True} if isinstance(layer, keras.layers.Embedding) else {}
-        with keras.src.backend.common.AutocastScope(layer.compute_dtype):
+        with settings.casts.again():
             wanted = layer.quantized_call(x, **options)
             dtypes.append(wanted.dtype)
             found = quantized_products.run(layer, quantized_products.stored_of(layer), x, *dtypes)
@@ -96,6 +97,7 @@ def result_dtype(layer: keras.Layer, stored: Stored, input_dtype: tf.DType) -> t
         mode=mode,
         policy="mixed_" * is_mixed + layer.compute_dtype,
         input_dtype=input_dtype.name,
+        casts=_patches.Casts.now(),
         reverse_dtype=reverse_dtype and tf.as_dtype(reverse_dtype).name,
         has_groups=stored.variables[2] is not None,
         has_lora=bool(layer.lora_enabled) and mode not in codes.CALIBRATED,
