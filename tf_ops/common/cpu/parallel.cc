@@ -21,13 +21,14 @@ namespace {
 
 // About 15 us of traffic in cache, which is what waking a thread costs.
 constexpr int64_t kMinBytesPerThread = int64_t{512} << 10;
-// The same for a thread that is still awake, and takes under 1 us to start.
-constexpr int64_t kMinBytesIfAwake = int64_t{64} << 10;
+// The same for a thread that is still awake. Its data takes some 3 us to pass
+// between distant cores.
+constexpr int64_t kMinBytesIfAwake = int64_t{96} << 10;
 // The smallest range: long enough to hide its set-up and the prefetcher's.
 constexpr int64_t kMinRangeBytes = int64_t{128} << 10;
 // How long a thread stays awake after its work. The ops between two products of
 // a model take less.
-constexpr std::chrono::microseconds kLingerTime(100);
+constexpr std::chrono::microseconds kLingerTime(250);
 // It then goes back to its pool, which may be waiting to end.
 constexpr std::chrono::milliseconds kLongestStay(20);
 // The last range of another thread usually ends within this time, and sooner

@@ -79,11 +79,11 @@ HWY_NOINLINE HWY_FLATTEN void StreamStrips(const Streams<Decoder>& given,
     constexpr int64_t kBytes = kWidth * sizeof(*s.b);
     for (; column + kWidth <= columns; column += kWidth) {
       for (int64_t strip = 0; strip < strips; ++strip) {
-        // The rows of a word are neighbours, and are fetched as one.
-        for (int64_t k = strip; k < s.kWords; k += strips) {
-          for (int64_t at = 0; at < kBytes * kPerWord; at += kCacheLine)
-            PrefetchAhead<Cache::kSecond>(s.b + k * s.apart + column * kPerWord,
-                                          s.lead + at);
+        for (int64_t k = strip; k < kStreamRows; k += strips) {
+          const auto* own =
+              s.b + k / kPerWord * s.apart + k % kPerWord * s.pitch;
+          for (int64_t at = 0; at < kBytes; at += kCacheLine)
+            PrefetchAhead<Cache::kSecond>(own + column, s.lead + at);
         }
         StreamTile<kRows, decltype(vectors)::value>(s, strip * kRows, column,
                                                     c);
@@ -105,18 +105,24 @@ void Stream(const Weights& b, const FewRows<S>& p) {
   constexpr int64_t kPerWord = Decoder::Math::kPerWord;
   const int64_t strips = CeilDiv(p.rows, int64_t{4});
   const auto run = kByRows[CeilDiv(p.rows, strips) - 1];
-  // The words that are read side by side lie far apart, so that each goes on
-  // into its next rows as one long stream.
+  // Rows that are read side by side lie far apart, so that each goes on into
+  // its next row as one long stream. The rows of a word must be neighbours, and
+  // such words are read in turn.
   const int64_t count = p.inner / kStreamRows;
+  const int64_t apart = kPerWord == 1 ? count : 1;
+  const int64_t onward = kPerWord == 1 ? 1 : Streams<Decoder>::kWords;
   const int64_t pitch = b.pitch / int64_t{sizeof(T)};
-  Streams<Decoder> s = {{}, nullptr, pitch, count * kPerWord * pitch, kLead};
-  if (kPerWord > 1) s.lead += kPerWord * b.pitch;
+  Streams<Decoder> s = {{},
+                        nullptr,
+                        pitch,
+                        apart * kPerWord * pitch,
+                        kPerWord == 1 ? kLead : kStreamRows * b.pitch};
   for (int64_t k = 0; k < count; ++k) {
     for (int64_t i = 0; i < p.rows; ++i) {
       for (int64_t j = 0; j < s.kWords; ++j)
-        s.a[i][j] = p.a.Row(i)[p.row / kPerWord + k + j * count];
+        s.a[i][j] = p.a.Row(i)[p.row / kPerWord + k * onward + j * apart];
     }
-    s.b = b.At<T>(p.row + k * kPerWord, p.column);
+    s.b = b.At<T>(p.row + k * onward * kPerWord, p.column);
     run(s, strips, RoundUp(p.columns, kLanesOf<S>), p.sums);
   }
 }

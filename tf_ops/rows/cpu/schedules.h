@@ -18,10 +18,12 @@ inline constexpr int64_t kLongestSum = 32768;
 // A part of a chore is short beside the time that a thread takes to wake.
 inline constexpr int64_t kChoreBytes = int64_t{128} << 10;
 
-// In the bytes that could be moved in that time, where reading b counts too. A
-// thread that wakes late delays a whole patch, so this is on the low side.
+// In the bytes that could be moved in the cache in that time. A model's weights
+// come from the memory, at half that speed. A thread that wakes late delays a
+// whole patch, so the arithmetic counts on the low side.
 inline int64_t CostOf(const Matmul& m) {
-  return (m.rows + 6) * (m.inner + 16) * m.columns / 4;
+  return std::max((m.rows + 6) * (m.inner + 16) * m.columns / 4,
+                  2 * m.inner * m.b.Bytes(m.columns));
 }
 
 // Copies a part of a row of a, in S. The bits of a word need not be a number,

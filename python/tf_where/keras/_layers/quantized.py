@@ -1,6 +1,7 @@
 """What takes the place of a quantized layer's `quantized_call`."""
 
 import contextlib
+import functools
 from typing import Any
 
 import keras
@@ -45,27 +46,34 @@ def objection(layer: keras.Layer) -> str | None:
     if not (isinstance(layer, quantized_trial.CLASSES) and layer.quantization_mode and layer.built):
         return None
     try:
-        with _patches.Casts(
-            layer.compute_dtype != layer.variable_dtype, layer.compute_dtype
-        ).again():
+        is_mixed = layer.compute_dtype != layer.variable_dtype
+        with _patches.Casts(is_mixed, layer.compute_dtype).again():
             _checked(layer, tf.as_dtype(layer.compute_dtype))
     except UnknownLayoutError as error:
         return f"it is quantized, and its product is Keras's own: {error}"
     return None
 
 
-def _by_keras(layer: keras.Layer, x: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
-    """Keras's own product, which is marked so that it can run on the valid tokens alone."""
-    # The activation need not keep the tokens apart.
-    bare, casts = _copy(layer, activation=None), _patches.Casts.now()
+def _by_token(function: Method, x: tf.Tensor, axes: int) -> tf.Tensor:
+    """A function of the last `axes` of `x`, marked so that it can run on the valid tokens alone."""
+    casts = _patches.Casts.now()
 
-    def product(rows: tf.Tensor) -> tf.Tensor:
+    def run(rows: tf.Tensor) -> tf.Tensor:
         with casts.again():
-            return type(layer).quantized_call(bare, rows, **options)
+            return function(rows)
 
-    result, activation = product(x), getattr(layer, "activation", None)
+    result = run(x)
+    steps.mark_as_rowwise(result, [x], (x.shape.rank or 0) - axes, run)
+    return result
+
+
+def _by_keras(layer: keras.Layer, x: tf.Tensor, options: dict[str, Any]) -> tf.Tensor:
+    """Keras's own product, and then the activation, which need not keep the tokens apart."""
+    bare, activation = _copy(layer, activation=None), getattr(layer, "activation", None)
     _, summed, _ = projection.letters_of(layer) or ("", "", "")
-    steps.mark_as_rowwise(result, [x], (x.shape.rank or 0) - len(summed), product)
+    result = _by_token(
+        functools.partial(type(layer).quantized_call, bare, **options), x, len(summed)
+    )
     return result if activation is None else activation(result)
 
 
@@ -90,7 +98,9 @@ def call(layer: keras.Layer, stock: Method, given: dict[str, Any]) -> Any:
     if isinstance(layer, keras.layers.Embedding) and given.get("reverse") is not True:
         unpacks_all = layer.quantization_mode == "int4" and not codes.HAS_STRATEGIES
         is_lookup = given.get("reverse", False) is False
-        return _look_up(layer, x) if unpacks_all and is_lookup else stock(*args, **given)
+        if not (unpacks_all and is_lookup):
+            return stock(*args, **given)
+        return _by_token(functools.partial(_look_up, layer), x, 0)
     with contextlib.suppress(UnknownLayoutError):
         stored, dtype = _checked(layer, x.dtype)
         if projection.ends_in(x, quantized_products.input_sizes(layer)):
