@@ -208,6 +208,8 @@ def test_a_quantized_layer_skips_as_far_as_its_activation_allows(activation, is_
     products = [
         op for op in live if "MatMul" in op.type or op.type in ("Einsum", *compare.PRODUCTS)
     ]
+    # On stock ops, attention has two products of its own, whose operands both have rank 4.
+    products = [op for op in products if op.type != "Einsum" or op.inputs[1].shape.rank != 4]
     is_whole = {op.outputs[0].shape.is_fully_defined() for op in products}
     assert any(is_whole) == isinstance(activation, layers.Softmax)
     assert False in is_whole
