@@ -125,7 +125,8 @@ def _for_inputs(call: _Call, result: tf.Tensor, grad: tf.Tensor) -> tf.Tensor:
 def _gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
     """It is made of ops that have gradients, so there are derivatives of any order.
 
-    It avoids `pulled_back`: after a gradient inside a gradient, a fused model computes its padding.
+    After a gradient inside a gradient, a fused model computes its padding. So `pulled_back` serves
+    only the scales, and inputs of an unknown depth.
     """
     call, names, grad = _call(op, op.inputs), _names(op), tf.convert_to_tensor(grad)
     if call.activation:  # To keep its slopes would cost each call, and few are differentiated.
