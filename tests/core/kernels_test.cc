@@ -61,6 +61,9 @@ void CheckSeveralCallers(Case& c) {
     const cpu::Workers workers = own.workers();
     std::vector<int> visits(kCount);
     for (int round = 1; round <= kRounds; ++round) {
+      // A run of these wakes a thread that has no job yet.
+      own.Expect(cpu::ThreadsFor(workers, 900 << 10) <= workers.threads,
+                 "the threads of a small job");
       cpu::ParallelFor(workers, kCount, int64_t{1} << own.OneOf({14, 20}),
                        [&](int64_t begin, int64_t end) {
                          for (int64_t i = begin; i < end; ++i) ++visits[i];

@@ -228,9 +228,10 @@ def test_lora_trains_on_top(mode):
         layer.enable_lora(2)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     data = TOKENS, TOKENS[::-1], np.float32(VALID)
-    wanted = jobs.trained(compare.randomized(model), data, 3, loss=loss)
+    options = {"loss": loss, "weighted_metrics": ["sparse_categorical_accuracy"]}
+    wanted = jobs.trained(compare.randomized(model), data, 3, **options)
     tw.keras.fuse(model, skip_padding=True)
-    compare.assert_close(jobs.trained(model, data, 3, loss=loss), wanted, 1e-3)
+    compare.assert_close(jobs.trained(model, data, 3, **options), wanted, 1e-3)
 
     def gradient(tokens):
         with tf.GradientTape() as tape:
@@ -291,7 +292,6 @@ def test_a_quantizer_that_looks_at_all_tokens_keeps_its_padding():
 
 
 def test_a_keras_that_computes_something_else_keeps_its_own_product(monkeypatch):
-
     stock = quantizers.AbsMaxQuantizer.__call__
 
     def changed(*args, **kwargs):

@@ -95,8 +95,9 @@ struct Quantization {
 struct RowPlan {
   bool Has(RowInput place) const { return (used_inputs >> place & 1) != 0; }
   // Of a tensor that is present: its index among those.
-  int IndexOf(RowInput place) const {
-    return __builtin_popcount(used_inputs & ((1U << place) - 1));
+  int IndexOf(RowInput place) const { return CountBefore(used_inputs, place); }
+  static int CountBefore(unsigned used, int place) {
+    return __builtin_popcount(used & ((1U << place) - 1));
   }
   bool is_cross_entropy() const { return pass >= RowPass::kCrossEntropy; }
   // Of a quantized kernel: how many rows or columns its groups are made of.
@@ -146,7 +147,7 @@ struct RowArgs : RowPlan {
   template <typename Pointer>
   static Pointer Find(const Pointer* present, unsigned used, int place) {
     if ((used >> place & 1) == 0) return nullptr;
-    return present[__builtin_popcount(used & ((1U << place) - 1))];
+    return present[CountBefore(used, place)];
   }
 };
 

@@ -246,27 +246,13 @@ absl::Status RowSpec::CheckQuantized(const Shapes& inputs,
         " units need ", wanted,
         ". Quantize the layer again, or load weights that fit it."));
   };
-  const auto check = [&](RowInput place,
-                         std::initializer_list<int64_t> wanted) {
-    const PartialTensorShape& own = shape(place);
-    bool fits =
-        own.unknown_rank() || own.dims() == static_cast<int>(wanted.size());
-    for (int d = 0; fits && d < own.dims(); ++d) {
-      const int64_t size = wanted.begin()[d];
-      fits = size < 0 || own.dim_size(d) < 0 || own.dim_size(d) == size;
-    }
-    return fits ? absl::OkStatus()
-                : misfit(place,
-                         absl::StrCat(
-                             "[",
-                             absl::StrJoin(wanted, ",",
-                                           [](std::string* out, int64_t size) {
-                                             absl::StrAppend(
-                                                 out, size < 0
-                                                          ? "?"
-                                                          : absl::StrCat(size));
-                                           }),
-                             "]"));
+  const auto check = [&](RowInput place, const std::vector<int64_t>& sizes) {
+    PartialTensorShape wanted;
+    TF_RETURN_IF_ERROR(
+        PartialTensorShape::BuildPartialTensorShape(sizes, &wanted));
+    return shape(place).IsCompatibleWith(wanted)
+               ? absl::OkStatus()
+               : misfit(place, wanted.DebugString());
   };
   const Quantization& q = plan_.quantization;
   const int64_t rows = plan_.transposes_kernel ? units_ : depth;

@@ -31,6 +31,9 @@ constexpr int64_t kMinRangeBytes = int64_t{128} << 10;
 constexpr std::chrono::microseconds kLingerTime(250);
 // It then goes back to its pool, which may be waiting to end.
 constexpr std::chrono::milliseconds kLongestStay(20);
+// Small jobs make a run if the start of each is this soon after that of the
+// last, as in a graph. Calls from Python are further apart.
+constexpr std::chrono::microseconds kRunPace(60);
 // The last range of another thread usually ends within this time, and sooner
 // than a sleeping caller would wake.
 constexpr std::chrono::microseconds kSpinTime(100);
@@ -131,16 +134,15 @@ class Bench {
     return false;
   }
 
-  // Takes a turn, and then those that are offered soon enough. Of a pool with
-  // `threads`, one always goes back, so that other work cannot starve.
-  void Serve(Turn turn, int64_t threads) {
-    turn.job->Work(turn.thread);
+  // Takes the turns that are offered soon enough. Of a pool with `threads`, one
+  // always goes back, so that other work cannot starve.
+  void Serve(int64_t threads) {
     for (int64_t i = 0; i < std::min(kSeats, threads - 1); ++i) {
       Seat& seat = seats_[i];
       if (!seat.Change(kFree, kWorking)) continue;
       const auto end = std::chrono::steady_clock::now() + kLongestStay;
       while (WaitOn(seat)) {
-        turn = std::move(seat.turn);
+        const Turn turn = std::move(seat.turn);
         turn.job->Work(turn.thread);
         if (std::chrono::steady_clock::now() < end) continue;
         seat.state = kFree;
@@ -206,6 +208,18 @@ int64_t ThreadsForItems(const Workers& workers, int64_t count,
   return std::clamp<int64_t>(threads, 1, workers.threads);
 }
 
+// Counts a job that only a thread that is awake could share. True once a run of
+// those has as much work as would have paid for waking a few.
+bool EndsLongRun(int64_t bytes) {
+  thread_local std::chrono::steady_clock::time_point last;
+  thread_local int64_t total = 0;
+  const auto now = std::chrono::steady_clock::now();
+  total = now - std::exchange(last, now) < kRunPace ? total + bytes : 0;
+  if (total < 4 * kMinBytesPerThread) return false;
+  total = 0;
+  return true;
+}
+
 }  // namespace
 
 void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
@@ -222,8 +236,9 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
   try {
     for (int64_t i = 1; i < threads; ++i) {
       if (TheBench().Offer({job, i})) continue;
-      workers.schedule([turn = Turn{job, i}, size = workers.threads] {
-        TheBench().Serve(turn, size);
+      workers.schedule([job, i, size = workers.threads] {
+        job->Work(i);
+        TheBench().Serve(size);
       });
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
@@ -234,7 +249,12 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
 }
 
 int64_t ThreadsFor(const Workers& workers, int64_t bytes) {
-  return ThreadsForItems(workers, bytes, 1);
+  const int64_t threads = ThreadsForItems(workers, bytes, 1);
+  const bool lacks_help =
+      threads == 1 && workers.threads > 1 && bytes >= 2 * kMinBytesIfAwake;
+  if (lacks_help && EndsLongRun(bytes))
+    workers.schedule([size = workers.threads] { TheBench().Serve(size); });
+  return threads;
 }
 
 void ParallelTasks(const Workers& workers, int64_t count, int64_t task_bytes,

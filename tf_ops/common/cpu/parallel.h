@@ -33,7 +33,8 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
                  const std::function<void(int64_t, int64_t)>& fn);
 
 // How many threads pay for work that reads and writes about `bytes`. That
-// depends on how many are awake.
+// depends on how many are awake. After a run of such work that was too small
+// to wake one, this wakes one for the work that follows.
 int64_t ThreadsFor(const Workers& workers, int64_t bytes);
 
 // The numbers from 0 up to a count, each for one thread.

@@ -33,13 +33,13 @@ constexpr int64_t kStripRows = 12;
 constexpr Upcoming kNothing = {};
 
 // Whether the tiles read b where it lies. With so few rows, packing would take
-// from a tenth to a third of the time. They read whole vectors.
+// from a tenth to a third of the time.
 template <typename S>
 bool ReadsInPlace(const Matmul& m, const MatmulLoops<S>& loops) {
   constexpr int64_t kInPlaceRows = 128;
   return m.rows <= kInPlaceRows && m.inner <= kLongestSum &&
          m.b.bits == 8 * sizeof(S) && !m.transposes_b && m.b.picks == nullptr &&
-         m.columns % loops.stream_step == 0;
+         m.columns >= loops.stream_step;
 }
 
 // The height of the blocks in words. They share the inner dimension evenly.
@@ -112,8 +112,7 @@ class Multiplier {
         panels_{nullptr, RoundUp(step_, 4) * loops.tile_columns + kLine},
         sum_rows_(keeps_sums_ ? cuts.rows : kStripRows),
         memory_(kLine + kStripRows * strip_.pitch + sum_rows_ * sums_.pitch +
-                    (is_in_place_ ? 0 : cuts.columns / loops.tile_columns) *
-                        panels_.distance,
+                    PanelsFor(cuts.columns) * panels_.distance,
                 workers.memory) {
     const uintptr_t to_next_line =
         -reinterpret_cast<uintptr_t>(memory_.data()) % kCacheLine / sizeof(S);
@@ -152,9 +151,20 @@ class Multiplier {
             columns};
   }
 
+  // Tiles read whole vectors, and so perhaps the start of the next row. After
+  // the last row of b there is none.
+  bool Packs(int64_t k, int64_t columns) const {
+    return !is_in_place_ ||
+           (k + step_ >= words_ && columns % loops_.stream_step != 0);
+  }
+
+  int64_t PanelsFor(int64_t columns) const {
+    return Packs(words_, m_.columns) ? columns / loops_.tile_columns : 0;
+  }
+
   // Makes the block at `k` the one that strips meet.
   void Prepare(int64_t k) {
-    if (is_in_place_) {
+    if (!Packs(k, columns_)) {
       block_ = {const_cast<S*>(m_.b.At<S>(k, column_)),
                 m_.b.pitch / int64_t{sizeof(S)}};
       distance_ = loops_.tile_columns;

@@ -9,6 +9,7 @@
 #endif
 
 #include <algorithm>
+#include <cstring>
 
 #include "tf_ops/rows/cpu/matmul-inl.h"
 
@@ -26,9 +27,7 @@ struct Streams {
 
   typename Decoder::Sum a[kFewRows][kWords];
   const typename Decoder::Stored* b;
-  int64_t pitch;  // From one row of a word to the next.
-  int64_t apart;  // From one word's rows to the next one's.
-  int64_t lead;
+  int64_t apart;  // From one row to the next.
 };
 
 template <size_t kRows, size_t kVectors, typename Decoder, typename S>
@@ -45,7 +44,7 @@ HWY_INLINE void StreamTile(const Streams<Decoder>& s, int64_t row,
   const auto* b = s.b + column;
   Unrolled<Streams<Decoder>::kWords>([&](int64_t k) HWY_ATTR {
     hn::Vec<decltype(d)> right[kVectors];
-    Decoder::Down([&](int64_t i) { return b + i * s.pitch; }, right);
+    Decoder::Down([&](int64_t i) { return b + i * s.apart; }, right);
     Unrolled<kRows>([&](int64_t i) HWY_ATTR {
       const auto left = hn::Set(d, s.a[row + i][k]);
       Unrolled<kVectors>([&](int64_t j) HWY_ATTR {
@@ -53,7 +52,7 @@ HWY_INLINE void StreamTile(const Streams<Decoder>& s, int64_t row,
             Math::MulAdd(left, right[j], k == 0 ? hn::Zero(d) : sums[i][j]);
       });
     });
-    advance(b, s.apart);
+    advance(b, Math::kPerWord * s.apart);
   });
   S* to = c.Row(row) + column;
   Unrolled<kRows>([&](int64_t i) HWY_ATTR {
@@ -71,19 +70,19 @@ template <size_t kRows, typename Decoder, typename S>
 HWY_NOINLINE HWY_FLATTEN void StreamStrips(const Streams<Decoder>& given,
                                            int64_t strips, int64_t columns,
                                            Matrix<S> c) {
-  constexpr int64_t kPerWord = Decoder::Math::kPerWord;
   const Streams<Decoder> s = given;  // No store can change this one.
+  // With less to compute, the hardware's own prefetcher is a seventh faster.
+  const bool fetches = strips > 1;
   int64_t column = 0;
   const auto cover = [&](auto vectors) HWY_ATTR {
     constexpr int64_t kWidth = decltype(vectors)::value * kLanesOf<S>;
     constexpr int64_t kBytes = kWidth * sizeof(*s.b);
     for (; column + kWidth <= columns; column += kWidth) {
       for (int64_t strip = 0; strip < strips; ++strip) {
-        for (int64_t k = strip; k < kStreamRows; k += strips) {
-          const auto* own =
-              s.b + k / kPerWord * s.apart + k % kPerWord * s.pitch;
+        for (int64_t k = strip; fetches && k < kStreamRows; k += strips) {
           for (int64_t at = 0; at < kBytes; at += kCacheLine)
-            PrefetchAhead<Cache::kSecond>(own + column, s.lead + at);
+            PrefetchAhead<Cache::kSecond>(s.b + k * s.apart + column,
+                                          kLead + at);
         }
         StreamTile<kRows, decltype(vectors)::value>(s, strip * kRows, column,
                                                     c);
@@ -106,23 +105,19 @@ void Stream(const Weights& b, const FewRows<S>& p) {
   const int64_t strips = CeilDiv(p.rows, int64_t{4});
   const auto run = kByRows[CeilDiv(p.rows, strips) - 1];
   // Rows that are read side by side lie far apart, so that each goes on into
-  // its next row as one long stream. The rows of a word must be neighbours, and
-  // such words are read in turn.
+  // its next row as one long stream. The values of a are picked to match.
   const int64_t count = p.inner / kStreamRows;
-  const int64_t apart = kPerWord == 1 ? count : 1;
-  const int64_t onward = kPerWord == 1 ? 1 : Streams<Decoder>::kWords;
-  const int64_t pitch = b.pitch / int64_t{sizeof(T)};
-  Streams<Decoder> s = {{},
-                        nullptr,
-                        pitch,
-                        apart * kPerWord * pitch,
-                        kPerWord == 1 ? kLead : kStreamRows * b.pitch};
+  constexpr size_t kSize = sizeof(S) / kPerWord;
+  Streams<Decoder> s = {{}, nullptr, count * b.pitch / int64_t{sizeof(T)}};
   for (int64_t k = 0; k < count; ++k) {
     for (int64_t i = 0; i < p.rows; ++i) {
-      for (int64_t j = 0; j < s.kWords; ++j)
-        s.a[i][j] = p.a.Row(i)[p.row / kPerWord + k * onward + j * apart];
+      const auto* from = reinterpret_cast<const uint8_t*>(p.a.Row(i));
+      auto* to = reinterpret_cast<uint8_t*>(s.a[i]);
+      for (int64_t j = 0; j < kStreamRows; ++j)
+        std::memcpy(to + j * kSize, from + (p.row + k + j * count) * kSize,
+                    kSize);
     }
-    s.b = b.At<T>(p.row + k * onward * kPerWord, p.column);
+    s.b = b.At<T>(p.row + k, p.column);
     run(s, strips, RoundUp(p.columns, kLanesOf<S>), p.sums);
   }
 }
