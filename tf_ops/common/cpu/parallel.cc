@@ -134,10 +134,17 @@ class Bench {
     return false;
   }
 
-  // Takes the turns that are offered soon enough. Of a pool with `threads`, one
-  // always goes back, so that other work cannot starve.
-  void Serve(int64_t threads) {
-    for (int64_t i = 0; i < std::min(kSeats, threads - 1); ++i) {
+  // How many threads of a pool may wait here. One always goes back, so that
+  // other work cannot starve.
+  static int64_t SeatsFor(const Workers& workers) {
+    return workers.may_linger ? std::min<int64_t>(kSeats, workers.threads - 1)
+                              : 0;
+  }
+
+  // Takes the turns that are offered soon enough, if one of the first `seats`
+  // is free.
+  void Serve(int64_t seats) {
+    for (int64_t i = 0; i < seats; ++i) {
       Seat& seat = seats_[i];
       if (!seat.Change(kFree, kWorking)) continue;
       const auto end = std::chrono::steady_clock::now() + kLongestStay;
@@ -236,9 +243,9 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
   try {
     for (int64_t i = 1; i < threads; ++i) {
       if (TheBench().Offer({job, i})) continue;
-      workers.schedule([job, i, size = workers.threads] {
+      workers.schedule([job, i, seats = Bench::SeatsFor(workers)] {
         job->Work(i);
-        TheBench().Serve(size);
+        TheBench().Serve(seats);
       });
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
@@ -250,10 +257,11 @@ void ParallelFor(const Workers& workers, int64_t count, int64_t item_bytes,
 
 int64_t ThreadsFor(const Workers& workers, int64_t bytes) {
   const int64_t threads = ThreadsForItems(workers, bytes, 1);
+  const int64_t seats = Bench::SeatsFor(workers);
   const bool lacks_help =
-      threads == 1 && workers.threads > 1 && bytes >= 2 * kMinBytesIfAwake;
+      threads == 1 && seats > 0 && bytes >= 2 * kMinBytesIfAwake;
   if (lacks_help && EndsLongRun(bytes))
-    workers.schedule([size = workers.threads] { TheBench().Serve(size); });
+    workers.schedule([seats] { TheBench().Serve(seats); });
   return threads;
 }
 

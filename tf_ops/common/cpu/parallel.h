@@ -18,6 +18,7 @@ struct Workers {
   int threads = 1;  // How many may work at once, the caller included.
   std::function<void(std::function<void()>)> schedule;
   std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+  bool may_linger = true;  // Whether a thread may stay awake after its work.
 };
 
 // Calls `fn(begin, end)` on disjoint ranges that cover [0, count), and returns

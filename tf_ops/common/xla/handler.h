@@ -78,6 +78,8 @@ class Handler {
                       });
                     },
                     &memory};
+    // XLA's own ops want every thread of this pool.
+    call.workers.may_linger = false;
     const KeepDenormals keep;
     try {
       const absl::Status status = kRun(call);
