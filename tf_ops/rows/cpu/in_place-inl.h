@@ -71,7 +71,8 @@ HWY_NOINLINE HWY_FLATTEN void StreamStrips(const Streams<Decoder>& given,
                                            int64_t strips, int64_t columns,
                                            Matrix<S> c) {
   const Streams<Decoder> s = given;  // No store can change this one.
-  // With less to compute, the hardware's own prefetcher is a seventh faster.
+  // One strip leaves the streams to the hardware, which is a seventh faster.
+  // Several compute for so long that it falls behind.
   const bool fetches = strips > 1;
   int64_t column = 0;
   const auto cover = [&](auto vectors) HWY_ATTR {
