@@ -46,20 +46,14 @@ struct Widening {
   }
 };
 
-// How many rows ahead a block is fetched. Each row's part is short and lies in
-// another page, where the hardware would not look.
-inline int64_t RowsAhead(const Weights& b, const Block& block) {
-  return std::max<int64_t>(
-      8, 4 * kPrefetchBytes /
-             std::max<int64_t>(b.Bytes(block.columns), kCacheLine));
-}
-
-// Packs any block.
 template <typename Decoder, typename T = typename Decoder::Stored,
           typename S = typename Decoder::Sum>
-HWY_NOINLINE HWY_FLATTEN void PackRows(const Weights& b, const Block& block,
-                                       Panels<S> panels) {
-  const int64_t ahead = RowsAhead(b, block);
+HWY_FLATTEN void Pack(const Weights& b, const Block& block, Panels<S> panels) {
+  // Each row's part is short and lies in another page, where the hardware would
+  // not look.
+  const int64_t ahead = std::max<int64_t>(
+      8, 4 * kPrefetchBytes /
+             std::max<int64_t>(b.Bytes(block.columns), kCacheLine));
   constexpr int64_t kPerWord = Decoder::Math::kPerWord;
   constexpr int64_t kWidth = kTileColumns<S>;
   const hn::ScalableTag<S> d;
@@ -104,46 +98,6 @@ HWY_NOINLINE HWY_FLATTEN void PackRows(const Weights& b, const Block& block,
       copy(rest, 0);
     }
   }
-}
-
-// A panel of bytes is narrower than a cache line. So the part of a block that
-// has whole words and whole lines is packed a line at a time, which takes a
-// tenth from a product with few rows.
-template <typename Decoder, typename T = typename Decoder::Stored,
-          typename S = typename Decoder::Sum>
-HWY_FLATTEN void Pack(const Weights& b, const Block& block, Panels<S> panels) {
-  constexpr int64_t kPerWord = Decoder::Math::kPerWord;
-  constexpr int64_t kWidth = kTileColumns<S>;
-  int64_t whole = 0;
-  if constexpr (sizeof(T) == 1) {
-    if (b.picks == nullptr && block.inner % kPerWord == 0)
-      whole = block.columns / kCacheLine * kCacheLine;
-    const hn::ScalableTag<S> d;
-    const int64_t pitch = b.pitch;
-    const int64_t ahead = RowsAhead(b, block) * pitch;
-    const int64_t words = whole == 0 ? 0 : block.inner / kPerWord;
-    for (int64_t k = 0; k < words; ++k) {
-      const T* from = b.At<T>(block.row + k * kPerWord, block.column);
-      S* to = panels.data + k * kWidth;
-      for (int64_t j = 0; j < whole; j += 2 * kWidth) {
-        const auto at = [&](int64_t i) { return from + i * pitch + j; };
-        for (int64_t i = 0; i < kPerWord && j % kCacheLine == 0; ++i)
-          PrefetchAhead<Cache::kSecond>(at(i), ahead);
-        hn::Vec<decltype(d)> two[2 * kTileVectors];
-        Decoder::Down(at, two);
-        Unrolled<2 * kTileVectors>([&](int64_t v) HWY_ATTR {
-          hn::StoreU(two[v], d,
-                     to + v / kTileVectors * panels.distance +
-                         v % kTileVectors * kLanesOf<S>);
-        });
-        to += 2 * panels.distance;
-      }
-    }
-  }
-  if (whole == block.columns) return;
-  PackRows<Decoder>(
-      b, {block.row, block.inner, block.column + whole, block.columns - whole},
-      {panels.data + whole / kWidth * panels.distance, panels.distance});
 }
 
 // A vector whose blocks of 16 bytes come from different rows: each from the row
